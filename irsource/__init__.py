@@ -1,0 +1,1 @@
+"""What both source formats need: text, places, diagnostics, operator tables and weights."""

@@ -1,0 +1,10 @@
+"""Caps on what an input may make us do. All lie well above what real models need."""
+
+MAX_NESTING = 100
+MAX_RANK = 32
+MAX_TEXT_BYTES = 4 << 30
+MAX_INLINED_NODES = 1_000_000
+# The largest constant that is computed, rather than copied, while converting.
+MAX_FOLDED_BYTES = 1 << 30
+MAX_ARCHIVE_BYTES = 64 << 30
+MAX_ARCHIVE_MEMBERS = 100_000

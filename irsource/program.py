@@ -1,0 +1,106 @@
+"""What the front door asks of a frontend, and what a frontend tells it about a program."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal, Protocol
+
+from irsource.arrays import Array, DType
+from irsource.source import Span
+from irsource.weights import Weight
+
+# `keep` is for inspection: absent weights stay in the program, marked as absent.
+MissingWeights = Literal["error", "inputs", "random", "keep"]
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    weights: Path | None = None
+    missing_weights: MissingWeights = "error"
+    input_shapes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
+    function: str | None = None
+    outputs: tuple[str, ...] = ()
+    partial: bool = False
+
+
+@dataclass(frozen=True)
+class Port:
+    """An input of the converted model. A size of None is flexible.
+
+    `ranges` holds (lowest, highest or None) for each axis. `enumerated` lists whole shapes;
+    entry i of one input goes with entry i of the others. `default_value` fills an optional input.
+    A `state` named NAME also has the output NAME_out. A `weight` is an absent one made an input.
+    """
+
+    name: str
+    dtype: DType
+    shape: tuple[int | None, ...]
+    kind: Literal["tensor", "image", "pixel_buffer", "state", "weight"] = "tensor"
+    default_shape: tuple[int, ...] | None = None
+    ranges: tuple[tuple[int, int | None], ...] | None = None
+    enumerated: tuple[tuple[int, ...], ...] | None = None
+    default_value: float | None = None
+    color: Literal["RGB", "BGR", "BGRA", "GRAYSCALE"] | None = None
+    description: str = ""
+
+
+@dataclass(frozen=True)
+class Interface:
+    """`outputs` includes the state outputs. `about` is free text: author, licence and so on."""
+
+    inputs: tuple[Port, ...]
+    outputs: tuple[str, ...]
+    labels: tuple[str, ...] | tuple[int, ...] = ()
+    output_descriptions: Mapping[str, str] = field(default_factory=dict)
+    about: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Site:
+    """One tensor that a statement defines. The lowering and the interpreter use the same `name`."""
+
+    name: str
+    op: str
+    span: Span
+
+
+@dataclass(frozen=True)
+class StoredWeight:
+    """`compression` is empty, or words for people such as `6-bit palette`."""
+
+    name: str
+    weight: Weight
+    compression: str = ""
+
+
+# Called with each tensor of the top-level statements, in order, as the interpreter computes it.
+Observer = Callable[[Site, Array], None]
+
+
+class Program(Protocol):
+    """One function of a source, with its weights bound and the read options applied."""
+
+    @property
+    def format(self) -> Literal["mil", "relay"]: ...
+
+    @property
+    def function(self) -> str: ...
+
+    @property
+    def functions(self) -> tuple[str, ...]:
+        """Every function that `--function` could choose."""
+
+    @property
+    def files(self) -> tuple[Path, ...]:
+        """The files that were read or will be, so that no output overwrites one."""
+
+    @property
+    def interface(self) -> Interface: ...
+
+    def sites(self) -> list[Site]:
+        """Every operator that the outputs depend on, nested blocks included, in order."""
+
+    def stored_weights(self) -> list[StoredWeight]:
+        """The tensors kept outside the text, under unique names; absent ones too."""

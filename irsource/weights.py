@@ -1,0 +1,63 @@
+"""A stored tensor that is read only when someone needs it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+
+from irsource.arrays import Array, DType
+from irsource.errors import SourceError
+
+# Below this a read is cheaper than a mapping, and holds no file handle.
+MAPPED_FROM_BYTES = 1 << 16
+
+
+@dataclass(frozen=True, eq=False)
+class Weight:
+    """`load` gives the elements, one per item of `dtype`, and keeps nothing in memory.
+
+    Sub-byte integers have `bits` set, and `packed` gives their uint8 bit stream, low bit first.
+    An `absent` weight was not supplied, and its `load` raises; a `random` one stands in for it.
+    """
+
+    dtype: DType
+    shape: tuple[int, ...]
+    load: Callable[[], Array]
+    bits: int | None = None
+    packed: Callable[[], Array] | None = None
+    state: Literal["stored", "absent", "random"] = "stored"
+
+    @classmethod
+    def of(cls, array: Array) -> Weight:
+        return cls(array.dtype, array.shape, lambda: array)
+
+    @classmethod
+    def in_file(cls, path: Path, offset: int, dtype: DType, shape: tuple[int, ...]) -> Weight:
+        return cls(dtype, shape, lambda: read_array(path, offset, dtype, shape))
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def stored_bytes(self) -> int:
+        return -(-self.size * (self.bits or 8 * self.dtype.itemsize) // 8)
+
+
+def read_array(path: Path, offset: int, dtype: DType, shape: tuple[int, ...]) -> Array:
+    """Map one tensor. Its pages are given back when the array is dropped."""
+    count = math.prod(shape)
+    try:
+        if count * dtype.itemsize < MAPPED_FROM_BYTES:
+            return np.fromfile(path, dtype, count, offset=offset).reshape(shape)
+        return np.asarray(np.memmap(path, dtype, "r", offset, shape))
+    except (OSError, ValueError) as error:
+        raise SourceError(
+            f"cannot read {count} elements at offset {offset} of {path}: {error}",
+            hint="the file changed or is cut off; download it again",
+        ) from None

@@ -1,0 +1,1 @@
+"""The Core ML frontend. Private: use the `ir2onnx` package."""

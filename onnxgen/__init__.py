@@ -1,0 +1,1 @@
+"""Builds, optimises and writes ONNX graphs. Knows neither source format."""

@@ -1,0 +1,1 @@
+"""The TVM Relay frontend. Private: use the `ir2onnx` package."""

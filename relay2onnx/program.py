@@ -1,0 +1,192 @@
+"""The normalised form of a Relay function, which the lowering and the interpreter both walk.
+
+Functions are inlined, lets and tuples are flattened, and dead code is gone. What is left are blocks
+of `Call`, `If` and `While` statements over tensors. Every name is defined once in the whole
+program, and a block may use the names of the blocks around it. An input is named without its `%`;
+every other name has one (`%12`, `%3.0`, `@f/%2`), so the two never clash.
+
+A walker binds `Program.interface.inputs` by name, then goes through `Program.body`. It passes each
+`Call` through `relay2onnx.complete.complete` first, which fills in what the text has lost.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal, TypeAlias
+
+from irsource.arrays import Array, DType
+from irsource.program import Interface, MissingWeights, Port, Site, StoredWeight
+from irsource.source import Span
+
+
+@dataclass(frozen=True, slots=True)
+class TensorType:
+    """A size of None is `?`, or any size that is not known before the model runs."""
+
+    dtype: DType
+    shape: tuple[int | None, ...]
+
+    def __str__(self) -> str:
+        sizes = ", ".join("?" if size is None else str(size) for size in self.shape)
+        return f"Tensor[({sizes}), {self.dtype}]" if self.shape else str(self.dtype)
+
+
+@dataclass(eq=False)
+class Untyped:
+    """A parameter, or an absent constant, whose type must follow from its first use.
+
+    Only a `Call` has such operands, and `complete` replaces them, so walkers never handle one.
+    """
+
+    name: str
+    span: Span
+    is_parameter: bool
+    shape: tuple[int, ...] | None = None
+    settled: str | StoredWeight | None = None
+
+
+# A name, a literal (a rank-0 array), or a stored tensor. One stored tensor is always one object.
+Tensor: TypeAlias = "str | Array | StoredWeight"
+# A tuple is what `concatenate`, `stack`, `einsum`, `adv_index` and the like take.
+Operand: TypeAlias = "Tensor | Untyped | tuple[Operand, ...]"
+Attribute: TypeAlias = "int | float | bool | str | list[Attribute] | None"
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Call:
+    """An operator in TVM 0.19's spelling: `function(*operands, **attributes)`.
+
+    `attributes` are those that 0.19 prints, so an omitted one has its C++ default. One that is
+    printed as `None` stays None, a boolean may be 0 or 1, and "no dtype" is always "". An object
+    such as `meta[relay.attrs.ScanopAttrs][0]` is spread into all its fields. `arange` has only
+    `dtype`. Annotations (`on_device`, `device_copy`, `annotation.*`) never appear.
+
+    `results` has one entry for most operators, and one per field for those that give a tuple
+    (`split`, `topk`, `nn.batch_norm`). A field that nothing uses is None and need not be computed.
+    `types` runs beside it and holds what the text declares. `lost` names the attributes, or the
+    attribute object, that went missing with the metadata; after `complete` it is empty.
+    """
+
+    op: str
+    operands: tuple[Operand, ...]
+    attributes: Mapping[str, Attribute]
+    results: tuple[str | None, ...]
+    types: tuple[TensorType | None, ...]
+    span: Span
+    lost: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Block:
+    """`results` may repeat a tensor, and may be constants or names from outside the block."""
+
+    statements: tuple[Statement, ...]
+    results: tuple[Tensor, ...]
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class If:
+    """`condition` is a bool tensor of one element. Each block gives one tensor per result."""
+
+    condition: Tensor
+    then: Block
+    otherwise: Block
+    results: tuple[str, ...]
+    span: Span
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class While:
+    """`carried = initial; while condition: carried = body; results = carried`.
+
+    Both blocks see the names in `carried`; neither sees the other's. `condition` gives one bool
+    tensor of one element. `types` holds the declared types of `carried`: a size of None there may
+    change from one turn to the next.
+    """
+
+    carried: tuple[str, ...]
+    types: tuple[TensorType | None, ...]
+    initial: tuple[Tensor, ...]
+    condition: Block
+    body: Block
+    results: tuple[str, ...]
+    span: Span
+
+
+Statement: TypeAlias = Call | If | While
+
+
+def leaves(operands: Iterable[Operand]) -> Iterator[Tensor | Untyped]:
+    """The operands with their tuples flattened."""
+    for operand in operands:
+        if isinstance(operand, tuple):
+            yield from leaves(operand)
+        else:
+            yield operand
+
+
+def blocks_of(statement: Statement) -> tuple[Block, ...]:
+    if isinstance(statement, If):
+        return statement.then, statement.otherwise
+    return (statement.condition, statement.body) if isinstance(statement, While) else ()
+
+
+def walk(block: Block) -> Iterator[Statement]:
+    """Every statement in order, those of nested blocks included."""
+    for statement in block.statements:
+        yield statement
+        for inner in blocks_of(statement):
+            yield from walk(inner)
+
+
+def uses(statement: Statement) -> Iterator[Tensor | Untyped]:
+    """Every tensor that a statement reads, in its nested blocks too."""
+    if isinstance(statement, Call):
+        yield from leaves(statement.operands)
+        return
+    yield from [statement.condition] if isinstance(statement, If) else statement.initial
+    for block in blocks_of(statement):
+        for inner in block.statements:
+            yield from uses(inner)
+        yield from block.results
+
+
+@dataclass(eq=False)
+class Program:
+    """Satisfies `irsource.program.Program`. `body.results` runs beside `outputs`.
+
+    `inputs` is in the source's order. An entry is None until `complete` meets the first use of
+    an untyped parameter, and `interface` leaves it out until then.
+    """
+
+    function: str
+    functions: tuple[str, ...]
+    files: tuple[Path, ...]
+    inputs: dict[str, Port | None]
+    outputs: tuple[str, ...]
+    body: Block
+    missing_weights: MissingWeights = "error"
+    about: Mapping[str, str] = field(default_factory=dict)
+
+    @property
+    def format(self) -> Literal["relay"]:
+        return "relay"
+
+    @property
+    def interface(self) -> Interface:
+        ports = tuple(port for port in self.inputs.values() if port)
+        return Interface(ports, self.outputs, about=self.about)
+
+    def calls(self) -> list[Call]:
+        return [statement for statement in walk(self.body) if isinstance(statement, Call)]
+
+    def sites(self) -> list[Site]:
+        """One site per operator, under the name of its first used result."""
+        return [Site(next(filter(None, call.results)), call.op, call.span) for call in self.calls()]
+
+    def stored_weights(self) -> list[StoredWeight]:
+        used = [tensor for statement in self.body.statements for tensor in uses(statement)]
+        settled = (t.settled if isinstance(t, Untyped) else t for t in (*used, *self.body.results))
+        return list({t.name: t for t in settled if isinstance(t, StoredWeight)}.values())

@@ -1,0 +1,30 @@
+"""Integers of under 8 bits as one stream that starts at the low bit of the first byte."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from irsource.arrays import Array
+
+
+def pack_bits(values: Array, bits: int) -> Array:
+    column = values.astype(np.uint8).reshape(-1, 1)
+    stream = np.unpackbits(column, axis=1, count=bits, bitorder="little")
+    return np.packbits(stream.reshape(-1), bitorder="little")
+
+
+def unpack_bits(packed: Array, bits: int, count: int, signed: bool = False) -> Array:
+    """The first `count` values, as int8 or uint8. Eight values fill `bits` whole bytes."""
+    groups = -(-count // 8)
+    stream = np.zeros(groups * bits, np.uint8)
+    stream[: packed.size] = packed.reshape(-1)[: stream.size]
+    rows = stream.reshape(groups, bits)
+    values = np.empty((groups, 8), np.uint8)
+    for position in range(8):
+        byte, shift = divmod(position * bits, 8)
+        column = rows[:, byte] >> shift
+        if shift + bits > 8:
+            column |= rows[:, byte + 1] << 8 - shift
+        values[:, position] = column
+    values <<= 8 - bits
+    return (values.view(np.int8) if signed else values).reshape(-1)[:count] >> 8 - bits

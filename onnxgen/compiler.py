@@ -1,0 +1,64 @@
+"""The pipeline from a lowered graph to an ONNX model."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import onnx
+
+from irsource.weights import Weight
+from onnxgen.builder import Builder
+from onnxgen.export import export
+from onnxgen.graph import Value
+from onnxgen.options import WORKING_OPSET, CompileOptions
+from onnxgen.passes.widening import widen, widen_interface
+from onnxgen.rewriting import Decision, Rewrite, Rewriter
+
+FUSIONS = {
+    "Attention": "attention",
+    "MultiHeadAttention": "attention",
+    "LayerNormalization": "layer_norm",
+    "SkipLayerNormalization": "layer_norm",
+    "RMSNormalization": "rms_norm",
+    "RotaryEmbedding": "rotary_embedding",
+    "Gelu": "gelu",
+    "BiasGelu": "gelu",
+    "FastGelu": "gelu",
+}
+
+
+@dataclass(frozen=True)
+class Compiled:
+    """`model` lacks the contents of the initializers that are named in `weights`.
+
+    `fusions` counts the fused operators in it by kind. `decisions` is for --explain, and
+    `rewrites` lists what the optimiser did, in the order that `rewrite_limit` counts.
+    """
+
+    model: onnx.ModelProto
+    weights: dict[str, Weight]
+    opset: int
+    fusions: dict[str, int]
+    decisions: list[Decision]
+    rewrites: list[Rewrite]
+
+
+def compile_graph(b: Builder, outputs: Mapping[str, Value], options: CompileOptions) -> Compiled:
+    """Uses up the builder. Warnings go to its diagnostics."""
+    graph = b.main
+    graph.set_outputs(list(outputs.values()))
+    graph.remove_dead_nodes()
+    if options.io_precision == "fp32":
+        widen_interface(b)
+    if options.arithmetic != "source":
+        widen(b)
+    rewriter = Rewriter(b, options.rewrite_limit)
+    opset = WORKING_OPSET
+    exported = export(graph, list(outputs), opset)
+    kinds = (FUSIONS.get(node.op.rpartition(".")[2]) for node in graph.walk())
+    fusions = dict(sorted(Counter(kind for kind in kinds if kind).items()))
+    return Compiled(
+        exported.model, exported.weights, opset, fusions, rewriter.decisions, rewriter.rewrites
+    )

@@ -1,0 +1,241 @@
+"""Typed values, nodes in order, and who uses what."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from irsource.arrays import Array, DType
+from irsource.errors import SourceError
+from irsource.program import Site
+from irsource.weights import Weight
+from onnxgen.dims import Dim, Dims, product, show
+
+# Operators outside the standard domain carry it in their name, as in `com.microsoft.BiasGelu`.
+CONTRIB = "com.microsoft."
+# What a fusion found, before a target has spelt it.
+FUSED = "fused."
+RANDOM_OPS = frozenset(
+    f"Random{kind}{like}" for kind in ("Normal", "Uniform") for like in ("", "Like")
+) | {"Bernoulli", "Multinomial"}
+
+
+class Value:
+    """A tensor of known type and rank.
+
+    It is an input, a node's result, or a stored constant (`weight`). `is_constant` also holds for
+    results that depend on constants alone. `items` are the symbolic elements of a shape-like
+    tensor. `unrounded` is what an fp16 literal was meant to be, for when it is widened.
+    `label` is the name of the source tensor that this equals.
+    """
+
+    __slots__ = (
+        "dims",
+        "dtype",
+        "is_constant",
+        "items",
+        "label",
+        "node",
+        "unrounded",
+        "uses",
+        "weight",
+    )
+
+    def __init__(self, dtype: DType, dims: Sequence[Dim], weight: Weight | None = None) -> None:
+        self.dtype = dtype
+        self.dims: Dims = tuple(dims)
+        self.weight = weight
+        self.is_constant = weight is not None
+        self.node: Node | None = None
+        self.items: Array | None = None
+        self.unrounded: Array | None = None
+        self.label: str | None = None
+        self.uses: dict[tuple[Node, int], None] = {}
+
+    @property
+    def rank(self) -> int:
+        return len(self.dims)
+
+    @property
+    def size(self) -> Dim:
+        return product(self.dims)
+
+    @property
+    def is_static(self) -> bool:
+        return all(isinstance(dim, int) for dim in self.dims)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The sizes as integers, for code that cannot work with flexible ones."""
+        return tuple(fixed(dim, f"the shape {show(self.dims)}") for dim in self.dims)
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+    @property
+    def is_float(self) -> bool:
+        return self.dtype.kind == "f"
+
+    @property
+    def users(self) -> list[Node]:
+        return list(dict.fromkeys(node for node, _ in self.uses))
+
+    @property
+    def has_one_user(self) -> bool:
+        return 0 < len(self.uses) <= 2 and len(self.users) == 1
+
+    def made_by(self, *ops: str) -> Node | None:
+        """The producer, if it is one of `ops` and rewrites may look through it."""
+        node = self.node
+        return node if node and node.op in ops and not node.pinned else None
+
+    def axis(self, axis: int, extra: int = 0) -> int:
+        """`axis` counted from the front, among `rank + extra` axes."""
+        rank = self.rank + extra
+        if not -rank <= axis < rank:
+            raise SourceError(f"axis {axis} is out of range for rank {rank}")
+        return axis % rank
+
+    def __repr__(self) -> str:
+        return f"{self.label or ''}<{self.dtype}{list(self.dims)}>"
+
+
+def fixed(dim: Dim, what: str) -> int:
+    if isinstance(dim, int):
+        return dim
+    raise SourceError(
+        f"{what} must be fixed when converting, but depends on the input",
+        hint="pin the flexible sizes with --input-shape NAME=1x2x3",
+    )
+
+
+class Node:
+    """`attrs` holds plain values, arrays, element types and graphs.
+
+    A `pinned` node's types are part of its meaning, so no pass changes or looks through it.
+    `was_half` says that the source computed it in fp16.
+    """
+
+    __slots__ = ("alive", "attrs", "inputs", "op", "outputs", "pinned", "site", "was_half")
+
+    def __init__(
+        self,
+        op: str,
+        inputs: Sequence[Value | None],
+        outputs: Sequence[Value] = (),
+        attrs: dict[str, Any] | None = None,
+        site: Site | None = None,
+    ) -> None:
+        self.op = op
+        self.inputs: list[Value | None] = [None] * len(inputs)
+        self.outputs = list(outputs)
+        self.attrs = attrs or {}
+        self.site = site
+        self.alive = True
+        self.pinned = self.was_half = False
+        for index, value in enumerate(inputs):
+            self.set_input(index, value)
+        for value in outputs:
+            value.node = self
+
+    def set_input(self, index: int, value: Value | None) -> None:
+        if (old := self.inputs[index]) is not None:
+            del old.uses[self, index]
+        self.inputs[index] = value
+        if value is not None:
+            value.uses[self, index] = None
+
+    def optional(self, index: int) -> Value | None:
+        return self.inputs[index] if index < len(self.inputs) else None
+
+    def __getitem__(self, index: int) -> Value:
+        value = self.inputs[index]
+        assert value is not None
+        return value
+
+    @property
+    def operands(self) -> list[Value]:
+        return [value for value in self.inputs if value is not None]
+
+    @property
+    def output(self) -> Value:
+        return self.outputs[0]
+
+    @property
+    def subgraphs(self) -> list[Graph]:
+        return [attr for attr in self.attrs.values() if isinstance(attr, Graph)]
+
+    @property
+    def is_computable(self) -> bool:
+        """Whether the results follow from constants alone."""
+        is_plain = "." not in self.op and self.op not in RANDOM_OPS and not self.subgraphs
+        return is_plain and all(value.is_constant for value in self.operands)
+
+    def __repr__(self) -> str:
+        return f"{self.outputs} = {self.op}({self.inputs}, {self.attrs})"
+
+
+class Graph:
+    """Nodes in running order. The outputs are the inputs of `sink`, so they count as uses."""
+
+    def __init__(self) -> None:
+        self.inputs: list[Value] = []
+        self.nodes: list[Node] = []
+        self.sink = Node("Output", [])
+
+    @property
+    def outputs(self) -> list[Value]:
+        return self.sink.operands
+
+    def set_outputs(self, outputs: Sequence[Value]) -> None:
+        for index in range(len(self.sink.inputs)):
+            self.sink.set_input(index, None)
+        self.sink = Node("Output", outputs)
+
+    def walk(self) -> Iterator[Node]:
+        """Every living node, those of nested graphs before their owner."""
+        for node in self.nodes:
+            if node.alive:
+                for subgraph in node.subgraphs:
+                    yield from subgraph.walk()
+                yield node
+
+    def remove_dead_nodes(self) -> None:
+        for node in reversed(self.nodes):
+            remove_if_dead(node)
+            for subgraph in node.subgraphs if node.alive else ():
+                subgraph.remove_dead_nodes()
+        self.nodes = [node for node in self.nodes if node.alive]
+
+    def discard(self) -> None:
+        """Let go of the outer values that an abandoned graph uses."""
+        for node in [*self.walk(), self.sink]:
+            _release(node)
+
+
+def _release(node: Node) -> list[Node]:
+    """Cut a node from its inputs, and return their producers."""
+    producers = [value.node for value in node.operands if value.node]
+    node.alive = False
+    for index in range(len(node.inputs)):
+        node.set_input(index, None)
+    for subgraph in node.subgraphs:
+        for inner in [*subgraph.nodes, subgraph.sink]:
+            producers += _release(inner)
+    return producers
+
+
+def remove_if_dead(node: Node) -> None:
+    """Remove a node that nothing uses, and whatever only it used."""
+    pending = [node]
+    while pending:
+        node = pending.pop()
+        if node.alive and not any(value.uses for value in node.outputs):
+            pending += _release(node)
+
+
+def redirect(old: Value, new: Value) -> None:
+    for user, index in list(old.uses):
+        user.set_input(index, new)

@@ -1,0 +1,50 @@
+"""What the user may choose about the model we write."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal, get_args
+
+from irsource.errors import SourceError
+
+Target = Literal["portable", "cpu", "cuda", "coreml"]
+Precision = Literal["fp32", "fp16", "source"]
+IoPrecision = Literal["source", "fp32"]
+Quantize = Literal["int8"]
+
+OPSETS = range(17, 25)
+# Lowerings and passes speak this opset; other ones are reached at the very end.
+WORKING_OPSET = 21
+
+
+@dataclass(frozen=True)
+class CompileOptions:
+    """`rewrite_limit` stops optimising after that many rewrites, to find a bad one by bisection."""
+
+    target: Target = "portable"
+    precision: Precision | None = None
+    io_precision: IoPrecision = "source"
+    opset: int | None = None
+    quantize: Quantize | None = None
+    optimize: bool = True
+    rewrite_limit: int | None = None
+
+    def __post_init__(self) -> None:
+        choices = {
+            "target": get_args(Target),
+            "precision": (*get_args(Precision), None),
+            "io_precision": get_args(IoPrecision),
+            "opset": (*OPSETS, None),
+            "quantize": (*get_args(Quantize), None),
+        }
+        for name, allowed in choices.items():
+            if getattr(self, name) not in allowed:
+                listed = ", ".join(str(choice) for choice in allowed if choice is not None)
+                raise SourceError(
+                    f"{name} cannot be {getattr(self, name)!r}", hint=f"choose one of {listed}"
+                )
+
+    @property
+    def arithmetic(self) -> Precision:
+        """The precision asked for, or the target's default."""
+        return self.precision or ("source" if self.target in ("cuda", "coreml") else "fp32")

@@ -1,0 +1,55 @@
+"""Single pieces of a graph as ONNX messages."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import AttributeProto, defs, helper, numpy_helper
+
+from irsource.arrays import Array, DType
+from irsource.errors import SourceError
+from onnxgen.dtypes import to_onnx
+from onnxgen.graph import Value
+from onnxgen.options import WORKING_OPSET
+
+
+def tensor(array: Array, name: str = "") -> onnx.TensorProto:
+    return numpy_helper.from_array(array.astype(object) if array.dtype.kind == "U" else array, name)
+
+
+def tensor_type(dtype: DType, dims: Sequence[int | str | None]) -> onnx.TypeProto:
+    return helper.make_tensor_type_proto(to_onnx(dtype), dims)
+
+
+def attribute(op: str, name: str, value: Any) -> AttributeProto:
+    """The schema settles what Python leaves open: 1 as a float, or the type of an empty list."""
+    if isinstance(value, np.dtype):
+        value = to_onnx(value)
+    elif isinstance(value, np.ndarray):
+        value = tensor(value)
+    elif isinstance(value, np.generic):
+        value = value.item()
+    kind = None
+    if defs.has(op, WORKING_OPSET) and name in defs.get_schema(op, WORKING_OPSET).attributes:
+        kind = int(defs.get_schema(op, WORKING_OPSET).attributes[name].type)
+    if kind == AttributeProto.FLOAT:
+        value = float(value)
+    elif kind == AttributeProto.FLOATS:
+        value = [float(item) for item in value]
+    try:
+        return helper.make_attribute(name, value, attr_type=kind)
+    except ValueError:
+        raise SourceError(f"{name} = {value} is out of range") from None
+
+
+def lone_node(
+    op: str, inputs: Sequence[Value | None], outputs: int, attrs: Mapping[str, Any]
+) -> onnx.NodeProto:
+    proto = onnx.NodeProto(op_type=op)
+    proto.input.extend("" if value is None else f"in{i}" for i, value in enumerate(inputs))
+    proto.output.extend(f"out{i}" for i in range(outputs))
+    proto.attribute.extend(attribute(op, name, value) for name, value in attrs.items())
+    return proto

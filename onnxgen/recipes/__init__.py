@@ -1,0 +1,1 @@
+"""Operations that ONNX lacks and that both frontends need, spelt with standard operators."""

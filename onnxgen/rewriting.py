@@ -1,0 +1,163 @@
+"""The rule driver. It owns traversal, replacement and dead nodes; rules hold no state."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+
+from irsource.program import Site
+from onnxgen.builder import Builder
+from onnxgen.dims import differ
+from onnxgen.graph import Graph, Node, Value, redirect, remove_if_dead
+from onnxgen.sizes import Unreadable
+
+MAX_SWEEPS = 8
+# A rule pair that undoes each other's work is a bug; this keeps it from hanging a conversion.
+MAX_REWRITES_PER_NODE = 200
+
+
+@dataclass(frozen=True)
+class Declined:
+    """The node looked like a match; `reason` is for --explain."""
+
+    reason: str
+
+
+Outcome = Value | Sequence[Value] | Declined | None
+RuleFunction = Callable[[Builder, Node], Outcome]
+
+
+@dataclass(frozen=True)
+class Rule:
+    """`fusion` names what the rule finds, if users should hear of it."""
+
+    function: RuleFunction
+    roots: frozenset[str]
+    fusion: str | None = None
+
+    @property
+    def name(self) -> str:
+        return self.function.__name__
+
+
+def rule(*roots: str, fusion: str | None = None) -> Callable[[RuleFunction], Rule]:
+    """A rule is offered each node of its `roots`, and returns values equal to its results."""
+    return lambda function: Rule(function, frozenset(roots), fusion)
+
+
+@dataclass(frozen=True)
+class Decision:
+    """`reason` is None for a fusion that was made."""
+
+    fusion: str
+    site: Site | None
+    reason: str | None = None
+
+
+@dataclass(frozen=True)
+class Rewrite:
+    rule: str
+    site: Site | None
+
+
+class Rewriter:
+    """Applies rules to a builder's graph, and records what they did."""
+
+    def __init__(self, b: Builder, limit: int | None = None) -> None:
+        self.b = b
+        self.rewrites: list[Rewrite] = []
+        self._limit = limit
+        self._decisions: dict[tuple[str, Site | None], Decision] = {}
+
+    @property
+    def decisions(self) -> list[Decision]:
+        return list(self._decisions.values())
+
+    def run(self, rules: Iterable[Rule], required: bool = False) -> None:
+        """Apply `rules` until none fires. Those that are not `required` count towards the limit."""
+        by_root: dict[str, list[Rule]] = {}
+        for entry in rules:
+            for root in entry.roots:
+                by_root.setdefault(root, []).append(entry)
+        for _ in range(MAX_SWEEPS):
+            if not self._sweep(self.b.main, by_root, required):
+                break
+
+    def _sweep(self, graph: Graph, by_root: dict[str, list[Rule]], required: bool) -> bool:
+        pending, graph.nodes = graph.nodes[::-1], []
+        budget, changed = MAX_REWRITES_PER_NODE * len(pending), False
+        with self.b.inside(graph):
+            while pending:
+                node = pending.pop()
+                if not node.alive:
+                    continue
+                for subgraph in node.subgraphs:
+                    changed |= self._sweep(subgraph, by_root, required)
+                start = len(graph.nodes)
+                offered = by_root.get(node.op, []) if required or not node.pinned else []
+                if budget and any(self._apply(entry, node, required) for entry in offered):
+                    # New nodes are offered at once, so a change runs through a chain in one sweep.
+                    pending += reversed(graph.nodes[start:])
+                    del graph.nodes[start:]
+                    budget, changed = budget - 1, True
+                else:
+                    graph.nodes.append(node)
+        graph.nodes = [node for node in graph.nodes if node.alive]
+        return changed
+
+    def _apply(self, entry: Rule, node: Node, required: bool) -> bool:
+        if not required and self._limit is not None and len(self.rewrites) >= self._limit:
+            return False
+        b, start = self.b, len(self.b.graph.nodes)
+        with b.at(node.site), b.pinned(node.pinned):
+            try:
+                outcome = entry.function(b, node)
+            except Unreadable:
+                outcome = Declined("a flexible size cannot be read here")
+        if outcome is None and len(b.graph.nodes) == start:
+            return False
+        if outcome is not None and not isinstance(outcome, Declined):
+            outcome = self._replace(
+                entry, node, [outcome] if isinstance(outcome, Value) else outcome
+            )
+        for new in reversed(b.graph.nodes[start:]):
+            new.was_half |= node.was_half
+            remove_if_dead(new)
+        if not node.alive and not required:
+            self.rewrites.append(Rewrite(entry.name, node.site))
+        if entry.fusion and (not node.alive or isinstance(outcome, Declined)):
+            reason = outcome.reason if isinstance(outcome, Declined) else None
+            self._decisions[entry.fusion, node.site] = Decision(entry.fusion, node.site, reason)
+        return not node.alive
+
+    def _replace(self, entry: Rule, node: Node, results: Sequence[Value]) -> Declined | None:
+        pairs = list(zip(node.outputs, results, strict=True))
+        for old, new in pairs:
+            if (
+                old.dtype != new.dtype
+                or old.rank != new.rank
+                or any(map(differ, old.dims, new.dims))
+            ):
+                raise AssertionError(f"{entry.name} would replace {old} by {new}")
+        if any(old.dims != new.dims for old, new in pairs):
+            return Declined("its flexible sizes cannot be proven equal")
+        for old, new in pairs:
+            replace(self.b, old, new)
+        remove_if_dead(node)
+        return None
+
+
+def replace(b: Builder, old: Value, new: Value) -> None:
+    """Make the users of `old` use `new`, which the caller knows to be equal."""
+    if old.label:
+        b.label(new, old.label)
+    b.symbols.replaced(old, new)
+    redirect(old, new)
+    # What was computed from a run-time value may now depend on constants alone.
+    pending = [new] if new.is_constant and not old.is_constant else []
+    while pending:
+        for user in pending.pop().users:
+            if user.outputs and not user.output.is_constant and user.is_computable:
+                for value in user.outputs:
+                    value.is_constant = True
+                pending += user.outputs

@@ -1,0 +1,1 @@
+"""How each target spells fused operators, and what else it needs."""

@@ -1,0 +1,49 @@
+"""Reading the files of a model's folder, and keeping paths inside it."""
+
+from __future__ import annotations
+
+import json
+import posixpath
+from pathlib import Path
+
+from irsource.errors import SourceError
+from mil2onnx.model import DAMAGED
+
+MODEL_PATH = "@model_path/"
+LFS_HINT = "fetch the real file with `git lfs pull`"
+
+
+def is_lfs_pointer(head: bytes) -> bool:
+    return head.startswith(b"version https://git-lfs")
+
+
+def inside(path: str) -> str:
+    """`path`, made plain. Only its text is judged, so that a download cache's links work."""
+    plain = posixpath.normpath(path.removeprefix(MODEL_PATH).replace("\\", "/"))
+    if plain.split("/")[0] in ("", "..") or ":" in plain or not plain.isprintable():
+        raise SourceError(
+            f"the path `{path}` leads outside the model's folder",
+            hint="give the folder of the whole model, or name the weight file with --weights",
+        )
+    return plain
+
+
+def read_bytes(path: Path, count: int = -1, offset: int = 0) -> bytes:
+    try:
+        if path.exists() and not path.is_file():
+            raise SourceError(f"{path} is not a regular file", hint=DAMAGED)
+        with path.open("rb") as file:
+            file.seek(offset)
+            return file.read(count)
+    except OSError as error:
+        raise SourceError(
+            f"cannot read {path}: {error.strerror}", hint="check the path and its permissions"
+        ) from None
+
+
+def read_json(path: Path) -> object:
+    """None if the file is not JSON."""
+    try:
+        return json.loads(read_bytes(path))
+    except (ValueError, RecursionError):
+        return None

@@ -1,0 +1,107 @@
+"""A source as it was parsed: every function, before a choice is made or a weight is bound."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NoReturn
+
+import numpy as np
+
+from irsource.errors import SourceError, suggest
+from irsource.limits import MAX_RANK
+from irsource.program import Port
+from irsource.source import Span
+from irsource.weights import Weight
+from mil2onnx.syntax import DTYPES, NEWEST_OPSET, SUB_BYTE_BITS, Blob, Block, TensorType
+
+OLDEST_OPSET = 15
+DAMAGED = "the file may be damaged; compare it with the original, or download it again"
+
+
+@dataclass(frozen=True, eq=False)
+class Function:
+    """`ports` has an entry for each parameter, but the parameter's type is the one that counts.
+
+    A `stripped` function lost every `<...>`; one that is `cut_off` has no outputs.
+    """
+
+    body: Block
+    ports: Mapping[str, Port]
+    output_descriptions: Mapping[str, str] = field(default_factory=dict)
+    labels: tuple[str, ...] | tuple[int, ...] = ()
+    stripped: bool = False
+    cut_off: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    functions: Mapping[str, Function]
+    default: str | None = None
+    about: Mapping[str, str] = field(default_factory=dict)
+    files: tuple[Path, ...] = ()
+
+    def choose(self, name: str | None = None) -> str:
+        if name is None:
+            usual = [found for found in (self.default, "main") if found in self.functions]
+            if usual or len(self.functions) == 1:
+                return (usual and usual[0]) or next(iter(self.functions))
+            raise SourceError(
+                f"there are {len(self.functions)} functions, and none is the default",
+                hint=f"choose one with --function; {suggest('', self.functions, 'functions')}",
+            )
+        if name not in self.functions:
+            raise SourceError(
+                f"there is no function `{name}`", hint=suggest(name, self.functions, "functions")
+            )
+        return name
+
+
+def blank_port(name: str) -> Port:
+    return Port(name, np.dtype(np.float32), ())
+
+
+def known_opset(version: int, spelling: str) -> int:
+    if not OLDEST_OPSET <= version <= NEWEST_OPSET:
+        raise SourceError(
+            f"unknown opset `{spelling}`",
+            hint=f"export the model for a target from iOS {OLDEST_OPSET} to iOS {NEWEST_OPSET}",
+        )
+    return version
+
+
+def checked_shape(sizes: Sequence[int | None]) -> tuple[int | None, ...]:
+    if len(sizes) > MAX_RANK:
+        raise SourceError(f"a rank of {len(sizes)} passes the limit of {MAX_RANK}", hint=DAMAGED)
+    elements = 1
+    for size in sizes:
+        elements *= size or 1
+    if elements >= 1 << 56 or any(size is not None and size < 0 for size in sizes):
+        raise SourceError(f"no tensor can have the shape {list(sizes)}", hint=DAMAGED)
+    return tuple(sizes)
+
+
+def fixed_shape(declared: TensorType) -> tuple[int, ...] | None:
+    if declared.shape is None or None in declared.shape:
+        return None
+    return tuple(size or 0 for size in declared.shape)
+
+
+def absent_blob(path: str, offset: int, declared: TensorType, span: Span) -> Blob:
+    """A reference to a weight file, which stays absent until it is bound."""
+
+    def load() -> NoReturn:
+        raise SourceError(
+            f"the weight at offset {offset} of {path} is missing",
+            span,
+            hint="supply it with --weights, or pass --missing-weights random",
+        )
+
+    shape = fixed_shape(declared)
+    if declared.element in ("string", "bool") or (declared.element and shape is None):
+        raise SourceError(f"a weight file cannot hold a {declared}", hint=DAMAGED)
+    element = declared.element or "uint8"
+    bits = SUB_BYTE_BITS.get(element)
+    weight = Weight(DTYPES[element], shape or (), load, bits, load if bits else None, "absent")
+    return Blob(path, offset, declared, span, weight)

@@ -1,0 +1,1 @@
+"""The reader of Core ML's protobuf, as found in `model.mlmodel`."""

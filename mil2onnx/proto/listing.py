@@ -1,0 +1,37 @@
+"""A protobuf has no lines, so errors and reports point into a listing that reads like MIL text."""
+
+from __future__ import annotations
+
+from irsource.source import Source, Span
+from mil2onnx.syntax import Constant
+
+_ELEMENTS_SHOWN = 8
+
+
+class Listing:
+    """Spans are handed out while it is written; they can be shown once it is closed."""
+
+    def __init__(self, name: str) -> None:
+        self._source = Source(name, "")
+        self._pieces: list[str] = []
+        self._length = 0
+
+    def write(self, text: str) -> Span:
+        text = text.replace("\n", " ").replace("\r", " ")
+        self._pieces.append(text)
+        self._length += len(text)
+        return Span(self._source, self._length - len(text), self._length)
+
+    def new_line(self, depth: int = 0) -> None:
+        if self._pieces:
+            self._pieces.append("\n")
+            self._length += 1
+        self.write("    " * depth)
+
+    def write_constant(self, value: Constant) -> None:
+        array = value.array
+        small = 0 < array.size <= _ELEMENTS_SHOWN
+        self.write(repr(array.tolist()) if small else f"{value.element}{list(array.shape)}(...)")
+
+    def close(self) -> None:
+        self._source.text = self._source.original = "".join(self._pieces)

@@ -1,0 +1,141 @@
+"""The functions, blocks and operations of a protobuf program."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import replace
+
+from irsource.errors import SourceError, located
+from irsource.limits import MAX_NESTING
+from mil2onnx.model import DAMAGED, Function, absent_blob, blank_port, known_opset
+from mil2onnx.proto import fields
+from mil2onnx.proto.listing import Listing
+from mil2onnx.proto.values import read_constant, read_tensor_type, read_type
+from mil2onnx.proto.wire import Message, damaged
+from mil2onnx.syntax import Argument, Block, Operand, Ref, Statement, TensorType, Variable
+
+_OPSET = re.compile(r"CoreML(\d{1,3})")
+# `CoreML5` is iOS 15; after `CoreML8` Apple's version numbers jump from 18 to 26.
+_LAST_BEFORE_JUMP, _JUMP = 8, 7
+
+
+def check_depth(depth: int) -> None:
+    if depth > MAX_NESTING:
+        message = f"the model is nested deeper than the limit of {MAX_NESTING} levels"
+        raise SourceError(message, hint=DAMAGED)
+
+
+def read_function(name: str, message: Message, listing: Listing) -> Function:
+    spelling = message.string(fields.Function.OPSET)
+    number = int(found[1]) if (found := _OPSET.fullmatch(spelling)) else 0
+    opset = known_opset(number + 10 + _JUMP * (number > _LAST_BEFORE_JUMP), spelling)
+    specializations = message.message_map(fields.Function.BLOCKS)
+    if spelling not in specializations:
+        raise damaged(f"the function `{name}` has no body")
+    reader = _Reader(listing, opset)
+    listing.new_line()
+    listing.write(f"func {name}<ios{opset}>")
+    inputs = message.messages(fields.Function.INPUTS)
+    body = reader.block(specializations[spelling], inputs, 0)
+    ports = {}
+    for variable, given in zip(body.parameters, inputs, strict=True):
+        if not isinstance(variable.type, TensorType) or variable.type.element is None:
+            raise SourceError(
+                f"the input `{variable.name}` is not a tensor, which is not supported",
+                variable.span,
+                hint="export the model with tensors as its inputs",
+            )
+        is_state = fields.ValueType.STATE in given.message(fields.NamedType.TYPE)
+        port = blank_port(variable.name)
+        ports[variable.name] = replace(port, kind="state") if is_state else port
+    return Function(body, ports)
+
+
+class _Reader:
+    def __init__(self, listing: Listing, opset: int) -> None:
+        self._listing = listing
+        self._opset = opset
+
+    def block(self, message: Message, inputs: list[Message], depth: int) -> Block:
+        check_depth(depth)
+        listing = self._listing
+        listing.write("(")
+        parameters = self._variables(inputs)
+        listing.write(") {")
+        operations = map(Message, message.chunks(fields.Block.OPERATIONS))
+        statements = tuple([self._statement(operation, depth + 1) for operation in operations])
+        listing.new_line(depth)
+        listing.write("} ->")
+        outputs = []
+        for name in message.strings(fields.Block.OUTPUTS):
+            listing.write(", " if outputs else " ")
+            outputs.append(Ref(name, listing.write(name)))
+        return Block(parameters, statements, tuple(outputs))
+
+    def _variables(self, messages: list[Message]) -> tuple[Variable, ...]:
+        variables: list[Variable] = []
+        for message in messages:
+            name = message.string(fields.NamedType.NAME)
+            if not name:
+                raise damaged("a value has no name")
+            declared = read_type(message.message(fields.NamedType.TYPE))
+            self._listing.write(f"{', ' if variables else ''}{declared} ")
+            variables.append(Variable(name, declared, self._listing.write(name)))
+        return tuple(variables)
+
+    def _statement(self, message: Message, depth: int) -> Statement:
+        listing = self._listing
+        listing.new_line(depth)
+        results = self._variables(message.messages(fields.Operation.OUTPUTS))
+        listing.write(" = " if results else "")
+        op = message.string(fields.Operation.TYPE)
+        span = listing.write(op)
+        listing.write("(")
+        with located(span):
+            arguments = self._arguments(message)
+        listing.write(")")
+        blocks = []
+        for block in message.messages(fields.Operation.BLOCKS):
+            listing.write(" ")
+            blocks.append(self.block(block, block.messages(fields.Block.INPUTS), depth))
+        return Statement(op, results, arguments, span, self._opset, tuple(blocks))
+
+    def _arguments(self, operation: Message) -> dict[str, Argument]:
+        listing = self._listing
+        arguments: dict[str, Argument] = {}
+        for name, argument in operation.message_map(fields.Operation.INPUTS).items():
+            listing.write(f"{', ' if arguments else ''}{name} =")
+            found = [self._operand(binding) for binding in argument.messages(fields.ONLY)]
+            arguments[name] = found[0] if len(found) == 1 else tuple(found)
+        for name, attribute in operation.message_map(fields.Operation.ATTRIBUTES).items():
+            if name != "name" and _is_operand(attribute):
+                listing.write(f"{', ' if arguments else ''}{name} = ")
+                arguments[name] = self._value(attribute)
+        return arguments
+
+    def _operand(self, binding: Message) -> Operand:
+        self._listing.write(" ")
+        if fields.Binding.VALUE in binding:
+            return self._value(binding.message(fields.Binding.VALUE))
+        name = binding.string(fields.Binding.NAME)
+        return Ref(name, self._listing.write(name))
+
+    def _value(self, value: Message) -> Operand:
+        if fields.Value.BLOB in value:
+            blob = value.message(fields.Value.BLOB)
+            path, offset = blob.string(fields.BlobValue.PATH), blob.integer(fields.BlobValue.OFFSET)
+            declared = read_tensor_type(value.message(fields.Value.TYPE))
+            if declared.element is None or offset < 0:
+                raise damaged("a weight has no type or no offset")
+            span = self._listing.write(f"BLOBFILE({path!r}, {offset})")
+            return absent_blob(path, offset, declared, span)
+        found = read_constant(value)
+        if found is None:
+            raise damaged("an operand is not a tensor")
+        self._listing.write_constant(found)
+        return found
+
+
+def _is_operand(attribute: Message) -> bool:
+    kinds = attribute.message(fields.Value.TYPE)
+    return fields.ValueType.TENSOR in kinds or fields.ValueType.LIST in kinds

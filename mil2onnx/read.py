@@ -1,0 +1,139 @@
+"""Reads a Core ML model, in any of its containers, into the one function that was asked for."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from irsource.errors import Diagnostics, SourceError, suggest
+from irsource.program import Interface, Port, ReadOptions
+from mil2onnx.binding import bind_weights, blobs_of, list_weights
+from mil2onnx.containers import open_model
+from mil2onnx.graph import map_statements, prune, resolve_names, top_level, used_names
+from mil2onnx.missing import absent_as_inputs, absent_as_random, is_absent
+from mil2onnx.model import Function, Model, blank_port
+from mil2onnx.ports import pin_shapes, port_of, require_shapes, tie_enumerated
+from mil2onnx.stripped import recover
+from mil2onnx.syntax import Block, Constant, ListType, Program, Ref, Statement, TensorType
+
+
+def read(path: Path, options: ReadOptions, diagnostics: Diagnostics) -> Program:
+    try:
+        model, folder = open_model(path, options.partial, diagnostics)
+        name = model.choose(options.function)
+        function = model.functions[name]
+        body = resolve_names(map_statements(function.body, _without_dictionaries))
+        body = pin_shapes(body, function.ports, options.input_shapes, diagnostics)
+        body = _cut(body, function, options.outputs, diagnostics)
+        body, weight_files = bind_weights(body, folder, options)
+    except OSError as error:
+        raise SourceError(
+            f"cannot read {error.filename or path}: {error.strerror}",
+            hint="check the path and its permissions",
+        ) from None
+    if options.missing_weights != "keep":
+        require_shapes(body)
+    if function.stripped and not any(is_absent(blob) for _, _, blob in blobs_of(body)):
+        body = recover(body, diagnostics)
+    body = _replace_absent(body, options, diagnostics)
+    interface = _interface(model, function, body, options)
+    files = (*model.files, *weight_files)
+    return Program(name, tuple(model.functions), files, interface, body, list_weights(body))
+
+
+def _without_dictionaries(statement: Statement) -> Statement:
+    """A classifier's labels and results are tensors here, whatever the source declares."""
+    listed = statement.op == "const" and any(
+        isinstance(r.type, ListType) for r in statement.results
+    )
+    if statement.op != "classify" and not listed:
+        return statement
+    results = tuple(replace(result, type=TensorType()) for result in statement.results)
+    return replace(statement, results=results)
+
+
+def _cut(body: Block, function: Function, names: Sequence[str], diagnostics: Diagnostics) -> Block:
+    states = {f"{name}_out" for name, port in function.ports.items() if port.kind == "state"}
+    defined = top_level(body)
+    if function.cut_off and not names:
+        names = _loose_ends(body)
+        diagnostics.warn(
+            "the text is cut off, so its outputs are the values that nothing uses: "
+            + ", ".join(f"`{name}`" for name in names),
+            hint="choose others with --outputs",
+        )
+    problems = Diagnostics()
+    for name in names:
+        if name not in defined and name not in states:
+            hint = suggest(name, [*(output.name for output in body.outputs), *defined], "values")
+            problems.error(f"--outputs: there is no value `{name}`", hint=hint)
+    chosen = [Ref(name, defined[name].span) for name in names if name in defined]
+    outputs = {output.name: output for output in (chosen if names else body.outputs)}
+    for name, output in outputs.items():
+        if isinstance(defined[name].type, ListType):
+            message = f"the output `{name}` is a list, which is not supported"
+            problems.error(message, output.span, hint="choose a tensor with --outputs")
+    for name in sorted(states & (outputs.keys() | function.ports.keys())):
+        message = f"`{name}` is needed as the name of a state's new value"
+        problems.error(message, defined[name].span, hint="rename it in the source")
+    if not outputs and not states and not problems.errors:
+        problems.error("the function has no outputs", hint="name some with --outputs")
+    problems.raise_errors()
+    body = prune(replace(body, outputs=tuple(outputs.values())))
+    if not names:
+        return body
+    used = used_names(body) | {name.removesuffix("_out") for name in states & set(names)}
+    return replace(body, parameters=tuple(p for p in body.parameters if p.name in used))
+
+
+def _loose_ends(body: Block) -> list[str]:
+    used = used_names(body)
+    computed = {parameter.name for parameter in body.parameters}
+    ends = []
+    for statement in body.statements:
+        if not computed.isdisjoint(statement.uses()):
+            computed.update(result.name for result in statement.results)
+            ends += [result.name for result in statement.results if result.name not in used]
+    return ends
+
+
+def _replace_absent(body: Block, options: ReadOptions, diagnostics: Diagnostics) -> Block:
+    absent = {(blob.path, blob.offset) for _, _, blob in blobs_of(body) if is_absent(blob)}
+    if not absent or options.missing_weights == "keep":
+        return body
+    if options.missing_weights == "inputs":
+        return absent_as_inputs(body)
+    diagnostics.warn(
+        f"{len(absent)} missing weight(s) are replaced by random values, so results mean nothing",
+        hint="supply the real ones with --weights",
+    )
+    return absent_as_random(body)
+
+
+def _interface(model: Model, function: Function, body: Block, options: ReadOptions) -> Interface:
+    ports = tie_enumerated(function.ports, options.input_shapes)
+    inputs = tuple(port_of(p, ports.get(p.name) or _weight_port(p.name)) for p in body.parameters)
+    outputs = [output.name for output in body.outputs]
+    outputs += [f"{port.name}_out" for port in inputs if port.kind == "state"]
+    texts = {name: text for name, text in function.output_descriptions.items() if name in outputs}
+    labels = _class_labels(function.body) or function.labels
+    return Interface(inputs, tuple(outputs), labels, texts, model.about)
+
+
+def _weight_port(name: str) -> Port:
+    return replace(blank_port(name), kind="weight")
+
+
+def _class_labels(body: Block) -> tuple[str, ...] | tuple[int, ...]:
+    constants = {
+        result.name: statement.arguments.get("val")
+        for statement in body.statements
+        for result in statement.results
+    }
+    for statement in body.statements:
+        classes = statement.arguments.get("classes") if statement.op == "classify" else None
+        classes = constants.get(classes.name) if isinstance(classes, Ref) else classes
+        if isinstance(classes, Constant) and classes.array.dtype.kind in "Ui":
+            return tuple(classes.array.reshape(-1).tolist())
+    return ()

@@ -1,0 +1,1 @@
+"""The reader of MIL text, as found in `model.mil`."""

@@ -1,0 +1,1 @@
+"""NumPy arithmetic that both interpreters need. The lowering never uses it."""

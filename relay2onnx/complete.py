@@ -1,12 +1,18 @@
-"""Fills in, at the place of use, what a text has lost: attributes and the types of parameters."""
+"""Fills in, at the place of use, what a text has lost: attributes and the types of operands."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 
-from irsource.errors import Diagnostics, SourceError
-from irsource.program import Port
-from relay2onnx.program import Call, Program, TensorType
+import numpy as np
+
+from irsource.errors import Diagnostics, located
+from irsource.program import Port, StoredWeight
+from relay2onnx.lost import recover
+from relay2onnx.normalise.spelling import widened
+from relay2onnx.program import Call, Operand, Program, TensorType, Untyped, leaves
+from relay2onnx.untyped import BROADCASTING, infer
 
 
 def complete(
@@ -14,9 +20,52 @@ def complete(
 ) -> tuple[Call, list[Port]]:
     """`call` with nothing lost and no `Untyped` operand, and the inputs that it has typed.
 
-    `type_of` gives the type of a name among the operands; it is seldom called. The caller binds
-    each returned port that it has not bound yet, as an input of the model, before it goes on.
+    `type_of` gives the type of a name among the operands. The caller binds each returned port
+    that it has not bound yet, as an input of the model, before it goes on.
     """
+    ports: dict[str, Port] = {}
+
+    def type_at(operand: Operand) -> TensorType | None:
+        if isinstance(operand, str):
+            port = ports.get(operand)
+            return TensorType(port.dtype, port.shape) if port else type_of(operand)
+        stored = operand.weight if isinstance(operand, StoredWeight) else operand
+        return (
+            None if isinstance(stored, tuple | Untyped) else TensorType(stored.dtype, stored.shape)
+        )
+
+    def settled(operand: Operand, position: int) -> Operand:
+        if isinstance(operand, tuple):
+            return tuple(settled(item, position) for item in operand)
+        if not isinstance(operand, Untyped):
+            return operand
+        if operand.settled is None:
+            types = list(map(type_at, operands))
+            operand.settled = operand.settle(infer(call, operand, position, types, diagnostics))
+        if isinstance(operand.settled, str) and (port := program.inputs[operand.settled]):
+            ports[port.name] = port
+        return operand.settled
+
+    if any(isinstance(leaf, Untyped) for leaf in leaves(call.operands)):
+        operands = list(call.operands)
+        with located(call.span):
+            for position, operand in enumerate(operands):
+                operands[position] = settled(operand, position)
+        call = replace(call, operands=tuple(operands))
+    if call.op in BROADCASTING or call.op == "where":
+        call = _with_wide_literal(call, type_at)
     if call.lost:
-        raise SourceError(f"`{call.op}` has lost its attributes", call.span)
-    return call, []
+        call = recover(program, call, list(map(type_at, call.operands)), diagnostics)
+    return call, list(ports.values())
+
+
+def _with_wide_literal(call: Call, type_at: Callable[[Operand], TensorType | None]) -> Call:
+    """A literal with no suffix takes the type of a 64-bit operand beside it."""
+    operands = list(call.operands)
+    for own, other in ((-1, -2), (-2, -1)) if len(operands) > 1 else ():
+        literal = operands[own]
+        if isinstance(literal, np.ndarray) and (beside := type_at(operands[other])):
+            operands[own] = widened(literal, beside.dtype)
+            if operands[own] is not literal:
+                return replace(call, operands=tuple(operands))
+    return call

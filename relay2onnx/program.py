@@ -3,7 +3,7 @@
 Functions are inlined, lets and tuples are flattened, and dead code is gone. What is left are blocks
 of `Call`, `If` and `While` statements over tensors. Every name is defined once in the whole
 program, and a block may use the names of the blocks around it. An input is named without its `%`;
-every other name has one (`%12`, `%3.0`, `@f/%2`), so the two never clash.
+every other name has one (`%12`, `%3.0`, `%2#2`), so the two never clash.
 
 A walker binds `Program.interface.inputs` by name, then goes through `Program.body`. It passes each
 `Call` through `relay2onnx.complete.complete` first, which fills in what the text has lost.
@@ -11,13 +11,13 @@ A walker binds `Program.interface.inputs` by name, then goes through `Program.bo
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, TypeAlias
 
 from irsource.arrays import Array, DType
-from irsource.program import Interface, MissingWeights, Port, Site, StoredWeight
+from irsource.program import Interface, Port, Site, StoredWeight
 from irsource.source import Span
 
 
@@ -27,6 +27,12 @@ class TensorType:
 
     dtype: DType
     shape: tuple[int | None, ...]
+
+    def admits(self, other: TensorType) -> bool:
+        """Whether the two could describe one tensor."""
+        pairs = zip(self.shape, other.shape, strict=False)
+        same_kind = self.dtype == other.dtype and len(self.shape) == len(other.shape)
+        return same_kind and all(None in pair or pair[0] == pair[1] for pair in pairs)
 
     def __str__(self) -> str:
         sizes = ", ".join("?" if size is None else str(size) for size in self.shape)
@@ -38,12 +44,16 @@ class Untyped:
     """A parameter, or an absent constant, whose type must follow from its first use.
 
     Only a `Call` has such operands, and `complete` replaces them, so walkers never handle one.
+    `settle` makes it an input or a weight of a type. If its values are made up, then so may be
+    its shape.
     """
 
     name: str
     span: Span
-    is_parameter: bool
+    settle: Callable[[TensorType], str | StoredWeight]
+    declared: TensorType | None = None
     shape: tuple[int, ...] | None = None
+    made_up: bool = False
     settled: str | StoredWeight | None = None
 
 
@@ -158,7 +168,8 @@ class Program:
     """Satisfies `irsource.program.Program`. `body.results` runs beside `outputs`.
 
     `inputs` is in the source's order. An entry is None until `complete` meets the first use of
-    an untyped parameter, and `interface` leaves it out until then.
+    an untyped parameter, and `interface` leaves it out until then. `always_transposes` says
+    whether the text is from before `nn.batch_matmul` had attributes; None while nothing tells.
     """
 
     function: str
@@ -167,8 +178,7 @@ class Program:
     inputs: dict[str, Port | None]
     outputs: tuple[str, ...]
     body: Block
-    missing_weights: MissingWeights = "error"
-    about: Mapping[str, str] = field(default_factory=dict)
+    always_transposes: bool | None = None
 
     @property
     def format(self) -> Literal["relay"]:
@@ -177,7 +187,7 @@ class Program:
     @property
     def interface(self) -> Interface:
         ports = tuple(port for port in self.inputs.values() if port)
-        return Interface(ports, self.outputs, about=self.about)
+        return Interface(ports, self.outputs)
 
     def calls(self) -> list[Call]:
         return [statement for statement in walk(self.body) if isinstance(statement, Call)]

@@ -1,0 +1,1 @@
+"""Turns a syntax tree into the flat form of `relay2onnx.program`."""

@@ -1,0 +1,119 @@
+"""What an expression stands for while a function is being flattened."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import TypeAlias, cast
+
+from irsource.errors import SourceError
+from irsource.source import Span
+from relay2onnx.program import Operand, Statement, Tensor, TensorType, Untyped
+from relay2onnx.text.syntax import Function, Type, Variable
+
+
+@dataclass(eq=False, slots=True)
+class Frame:
+    """A variable that could not be converted holds its error, which is raised if it is read."""
+
+    parent: Frame | None
+    values: dict[Variable, Value | SourceError] = field(default_factory=dict)
+
+    def find(self, variable: Variable) -> Value | SourceError | None:
+        frame: Frame | None = self
+        while frame and variable not in frame.values:
+            frame = frame.parent
+        return frame.values[variable] if frame else None
+
+
+@dataclass(eq=False, slots=True)
+class Closure:
+    function: Function
+    frame: Frame
+
+
+@dataclass(eq=False, slots=True)
+class Again:
+    """A call to a function that is still being inlined."""
+
+    closure: Closure
+    arguments: list[Value]
+    span: Span
+
+
+@dataclass(eq=False, slots=True)
+class Path:
+    statements: list[Statement]
+    value: Value
+
+
+@dataclass(eq=False, slots=True)
+class Fork:
+    """An `if` with an `Again` in it, which waits to become part of a loop."""
+
+    condition: Tensor
+    then: Path
+    otherwise: Path
+    span: Span
+
+
+Value: TypeAlias = "Tensor | Untyped | tuple[Value, ...] | Closure | Again | Fork"
+
+
+def recursive_calls(value: Value) -> Iterator[Again]:
+    if isinstance(value, Again):
+        yield value
+    elif isinstance(value, Fork):
+        yield from recursive_calls(value.then.value)
+        yield from recursive_calls(value.otherwise.value)
+
+
+def refuse_recursion(value: Value) -> None:
+    for call in recursive_calls(value):
+        raise SourceError(
+            "this recursive call is not the last thing its function does, so it is not a loop",
+            call.span,
+            hint="only tail recursion converts; rewrite it with `relay.loops.while_loop`",
+        )
+
+
+def as_operand(value: Value, span: Span) -> Operand:
+    refuse_recursion(value)
+    if isinstance(value, tuple):
+        return tuple(as_operand(item, span) for item in value)
+    if isinstance(value, Closure | Again | Fork):
+        raise SourceError(
+            "a function is used as a value here, which cannot be converted",
+            span,
+            hint="take the dump at an earlier stage, such as before `relay.build` lowers calls",
+        )
+    return value
+
+
+def tensors(value: Value, span: Span) -> list[Tensor]:
+    """The leaves of a tuple. An `Untyped` among them is settled when dead code is dropped."""
+    if isinstance(value, tuple):
+        return [leaf for item in value for leaf in tensors(item, span)]
+    return [cast("Tensor", as_operand(value, span))]
+
+
+def shaped_like(pattern: Value, items: Iterator[Tensor]) -> Value:
+    if isinstance(pattern, tuple):
+        return tuple(shaped_like(item, items) for item in pattern)
+    return next(items)
+
+
+def require_alike(first: Value, second: Value, what: str, span: Span) -> None:
+    if isinstance(first, tuple) and isinstance(second, tuple) and len(first) == len(second):
+        for pair in zip(first, second, strict=True):
+            require_alike(*pair, what, span)
+    elif isinstance(first, tuple) or isinstance(second, tuple):
+        raise SourceError(f"{what} are not tuples of one form", span)
+
+
+def leaf_types(value: Value, declared: Type | None) -> list[TensorType | None]:
+    if not isinstance(value, tuple):
+        return [declared if isinstance(declared, TensorType) else None]
+    fits = isinstance(declared, tuple) and len(declared) == len(value)
+    fields = declared if fits and isinstance(declared, tuple) else [None] * len(value)
+    return [leaf for pair in zip(value, fields, strict=True) for leaf in leaf_types(*pair)]

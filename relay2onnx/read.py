@@ -1,0 +1,120 @@
+"""Reads a Relay text and its weights into a `Program`."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from irsource.errors import Diagnostics, SourceError, suggest
+from irsource.program import ReadOptions
+from irsource.source import Source, Span
+from irsource.unwrap import read_source
+from relay2onnx.lost import settle_release
+from relay2onnx.normalise.emitter import Emitter
+from relay2onnx.normalise.inline import Inliner, field_of, find_function
+from relay2onnx.normalise.operators import OperatorReader
+from relay2onnx.normalise.prune import Pruner
+from relay2onnx.normalise.size import check_inlined_size
+from relay2onnx.normalise.spelling import Release
+from relay2onnx.normalise.values import Value, tensors
+from relay2onnx.program import Block, Program, Tensor
+from relay2onnx.text.modules import Module, parse_module
+from relay2onnx.weights.constants import Constants
+from relay2onnx.weights.files import read_weights
+from relay2onnx.weights.parameters import Parameters
+
+_FIELD = re.compile(r"(.+)\.(\d{1,9})")
+
+
+def read(path: Path, options: ReadOptions, diagnostics: Diagnostics) -> Program:
+    program = read_text(read_source(path), options, diagnostics)
+    program.files = (path, *program.files)
+    return program
+
+
+def read_text(source: Source, options: ReadOptions, diagnostics: Diagnostics) -> Program:
+    module = parse_module(source, options.partial, diagnostics)
+    name = _entry(module, options.function)
+    function = find_function(module.functions, name)
+    check_inlined_size(function, module.functions)
+    weights = read_weights(options.weights) if options.weights else {}
+    parameters = Parameters(module, function, weights, options.input_shapes, diagnostics)
+    parameters.warn_of_unused(source.text)
+    inputs = parameters.inputs
+    constants = Constants(module.metadata, weights, options.missing_weights, inputs)
+
+    out = Emitter(function.span)
+    operators = OperatorReader(out, module.metadata, Release.of(module))
+    inliner = Inliner(module.functions, out, operators, constants.resolve)
+    result = inliner.run(function, list(parameters.arguments))
+    named: dict[str, Value | SourceError] = {
+        **{p.name: a for p, a in zip(function.parameters, parameters.arguments, strict=True)},
+        **inliner.named,
+    }
+    outputs = dict(_outputs(result, named, options.outputs, function.span))
+    if not outputs:
+        raise SourceError(f"`@{name}` returns no tensor", function.span)
+
+    whole = Block(tuple(out.statements), tuple(outputs.values()))
+    constants.study(whole)
+    pruner = Pruner()
+    body = pruner.block(whole)
+    if hidden := sorted(live for live in pruner.live if live.startswith("%")):
+        raise SourceError(
+            f"--outputs needs `{hidden[0]}`, which exists only inside a branch",
+            hint="name a value before the `if`, or its result",
+        )
+    constants.report(pruner.live, diagnostics)
+    if options.outputs or module.is_cut_off:
+        for unused in inputs.keys() - pruner.live:
+            del inputs[unused]
+    files = (options.weights,) if options.weights else ()
+    program = Program(name, tuple(module.functions), files, inputs, tuple(outputs), body)
+    settle_release(program)
+    return program
+
+
+def _entry(module: Module, chosen: str | None) -> str:
+    if chosen is not None:
+        return chosen.removeprefix("@")
+    if "main" in module.functions or len(module.functions) == 1:
+        return "main" if "main" in module.functions else next(iter(module.functions))
+    raise SourceError(
+        "the module has no `@main`",
+        hint=f"choose one with --function; {suggest('', module.functions, 'functions')}",
+    )
+
+
+def _outputs(
+    result: Value | SourceError,
+    named: Mapping[str, Value | SourceError],
+    chosen: tuple[str, ...],
+    span: Span,
+) -> Iterator[tuple[str, Tensor]]:
+    whole = {}
+    if not isinstance(result, SourceError):
+        whole = {f"output_{i}": leaf for i, leaf in enumerate(tensors(result, span))}
+    elif not chosen:
+        raise result
+    if not chosen:
+        yield from whole.items()
+    for name in (name.removeprefix("%") for name in chosen):
+        value = whole[name] if name in whole else _named_value(f"%{name}", named)
+        for index, leaf in enumerate(tensors(value, span)):
+            yield f"{name}_{index}" if isinstance(value, tuple) else name, leaf
+
+
+def _named_value(name: str, named: Mapping[str, Value | SourceError]) -> Value:
+    stem, path = name, list[int]()
+    while stem not in named and (field := _FIELD.fullmatch(stem)):
+        stem, path = field[1], [int(field[2]), *path]
+    if stem not in named:
+        raise SourceError(
+            f"--outputs names `{name[1:]}`, which is not a value outside the loops of the function",
+            hint=suggest(name, named, "values"),
+        )
+    value = named[stem]
+    if isinstance(value, SourceError):
+        raise value
+    return field_of(value, path, None)

@@ -1,0 +1,1 @@
+"""Reads Relay text, of every release, into a syntax tree."""

@@ -1,0 +1,79 @@
+"""Variable names, which the printer does not escape, and their scopes."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from irsource.cursor import Cursor, CutOff
+from irsource.errors import SourceError, suggest
+from irsource.source import Span
+from relay2onnx.text.syntax import Variable
+
+_TYPE_START = r"Tensor\[|(?:float|u?int)\d+\b|bool\b"
+_PLAIN = re.compile(rf"%(?:[\w.]++|:++(?!{_TYPE_START})(?=\w)|-(?=\w)|/(?![*/]))++")
+# Before `: TYPE` a name may hold nearly anything: spaces, brackets, semicolons.
+_BEFORE_TYPE = re.compile(r"%(?:(?!, |\) |; | =| /\*| \{)[^\n%]){1,500}?(?=: | \{virtual_device)")
+_FIELD = re.compile(r"\.\d{1,9}\Z")
+_MOST_FIELDS = 16
+
+
+class Scopes:
+    def __init__(self, cursor: Cursor) -> None:
+        self._cursor = cursor
+        self._visible: dict[str, Variable] = {}
+        self._hidden: list[tuple[str, Variable | None]] = []
+        self._outliving: dict[str, Variable] = {}
+        self._odd_lengths: list[int] = []
+        self.declared: list[Variable] = []
+
+    def new_variable(self) -> Variable:
+        cursor, start = self._cursor, self._cursor.pos
+        found = cursor.match(_BEFORE_TYPE) or cursor.require(_PLAIN, "a variable")
+        name = found[0].rstrip()
+        if not _PLAIN.fullmatch(name) and len(name) not in self._odd_lengths:
+            self._odd_lengths = sorted([*self._odd_lengths, len(name)], reverse=True)
+        variable = Variable(name, cursor.span_from(start))
+        self.declared.append(variable)
+        return variable
+
+    def bind(self, variable: Variable, *, outlives_scope: bool = False) -> None:
+        self._hidden.append((variable.name, self._visible.get(variable.name)))
+        self._visible[variable.name] = variable
+        if outlives_scope:
+            self._outliving[variable.name] = variable
+
+    @contextmanager
+    def scope(self) -> Iterator[None]:
+        mark = len(self._hidden)
+        try:
+            yield
+        finally:
+            while len(self._hidden) > mark:
+                name, earlier = self._hidden.pop()
+                if earlier:
+                    self._visible[name] = earlier
+                else:
+                    del self._visible[name]
+
+    def use(self) -> Variable:
+        """The longest declared name that comes next: `%a.0` is a name or a field of `%a`."""
+        cursor, start = self._cursor, self._cursor.pos
+        plain = _PLAIN.match(cursor.text, start)
+        written = name = plain[0] if plain else "%"
+        for length in self._odd_lengths:
+            if length > len(name) and cursor.text[start : start + length] in self._visible:
+                name = cursor.text[start : start + length]
+        for _ in range(_MOST_FIELDS):
+            if variable := self._visible.get(name) or self._outliving.get(name):
+                cursor.advance_to(start + len(name))
+                return variable
+            name = _FIELD.sub("", name)
+        if isinstance(cut := cursor.expected("the rest of a name"), CutOff):
+            raise cut
+        raise SourceError(
+            f"`{written}` is not defined",
+            Span(cursor.source, start, start + len(written)),
+            hint=suggest(written, self._visible, "values here"),
+        )

@@ -1,0 +1,131 @@
+"""The syntax tree. The parser has already tied each use of a variable to its declaration."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import TypeAlias
+
+from irsource.arrays import Array
+from irsource.errors import SourceError
+from irsource.source import Span
+from relay2onnx.program import TensorType
+
+# A string is the text of a type that holds no tensor we know: a function, an ADT, `bfloat16`.
+Type: TypeAlias = "TensorType | tuple[Type, ...] | str"
+
+
+@dataclass(eq=False, slots=True)
+class Variable:
+    """A parameter has no `value`.
+
+    `%3 = ...` only names a shared node, which may be used outside the block that prints it.
+    For such a node `needs` lists the earlier ones that it uses.
+    """
+
+    name: str
+    span: Span
+    type: Type | None = None
+    value: Expression | None = None
+    needs: tuple[Variable, ...] = ()
+
+
+@dataclass(eq=False, slots=True)
+class Global:
+    name: str
+    span: Span
+
+
+@dataclass(eq=False, slots=True)
+class Meta:
+    """`meta[kind][index]`."""
+
+    kind: str
+    index: int
+    span: Span
+    type: Type | None = None
+
+
+@dataclass(eq=False, slots=True)
+class Scalar:
+    array: Array
+
+
+@dataclass(eq=False, slots=True)
+class Operator:
+    name: str
+    operands: list[Expression]
+    attributes: dict[str, RawAttribute]
+    attribute_object: Meta | None
+    type: Type | None
+    span: Span
+
+
+@dataclass(eq=False, slots=True)
+class Application:
+    callee: Expression
+    arguments: list[Expression]
+    span: Span
+
+
+@dataclass(eq=False, slots=True)
+class Tuple:
+    fields: list[Expression]
+    span: Span
+
+
+@dataclass(eq=False, slots=True)
+class Projection:
+    """`%t.1.0` has the path [1, 0]."""
+
+    whole: Expression
+    path: list[int]
+    span: Span
+
+
+@dataclass(eq=False, slots=True)
+class Conditional:
+    condition: Expression
+    then: Body
+    otherwise: Body
+    span: Span
+
+
+@dataclass(eq=False, slots=True)
+class Body:
+    bindings: list[Variable]
+    result: Expression
+
+
+@dataclass(eq=False, slots=True)
+class Function:
+    """`size` counts its own expressions, and `callees` holds what each of its calls calls."""
+
+    parameters: list[Variable]
+    body: Body
+    span: Span
+    size: int = 0
+    callees: list[Expression] = field(default_factory=list)
+
+
+@dataclass(eq=False, slots=True)
+class Refused:
+    """Something that cannot be converted. It is an error only if an output depends on it."""
+
+    error: SourceError
+
+
+Expression: TypeAlias = (
+    Variable
+    | Global
+    | Meta
+    | Scalar
+    | Operator
+    | Application
+    | Tuple
+    | Projection
+    | Conditional
+    | Body
+    | Function
+    | Refused
+)
+RawAttribute: TypeAlias = "int | float | bool | str | Meta | list[RawAttribute] | None"

@@ -1,0 +1,100 @@
+"""Makes each parameter of the function a weight or an input."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Mapping
+from functools import partial
+
+from irsource.errors import Diagnostics, SourceError, located, suggest
+from irsource.program import Port, StoredWeight
+from irsource.source import Span
+from irsource.weights import Weight
+from relay2onnx.program import Operand, TensorType, Untyped
+from relay2onnx.text.modules import Module
+from relay2onnx.text.syntax import Function, Type
+from relay2onnx.weights.constants import check_weight
+from relay2onnx.weights.names import match_names
+
+_CONSTANT_KEY = re.compile(r"arr_(\d{1,9})")
+_NAMES_SHOWN = 5
+
+
+def _leaf_names(name: str, declared: Type | None) -> Iterator[str]:
+    if isinstance(declared, tuple):
+        for index, field in enumerate(declared):
+            yield from _leaf_names(f"{name}_{index}", field)
+    else:
+        yield name
+
+
+class Parameters:
+    """`arguments` holds what the function is applied to, and `inputs` those that are no weights."""
+
+    def __init__(
+        self,
+        module: Module,
+        function: Function,
+        weights: Mapping[str, Weight],
+        shapes: Mapping[str, tuple[int, ...]],
+        diagnostics: Diagnostics,
+    ) -> None:
+        parameters = function.parameters
+        names = [leaf for p in parameters for leaf in _leaf_names(p.name[1:], p.type)]
+        own = {parameter.span for parameter in parameters}
+        end = max((span.start for span in own), default=0)
+        taken = {v.name[1:] for v in module.variables if v.span.start < end and v.span not in own}
+        self._keys = match_names(names, weights, taken)
+        self._weights = weights
+        self._shapes = {name.removeprefix("%"): shape for name, shape in shapes.items()}
+        self._diagnostics = diagnostics
+        self.inputs: dict[str, Port | None] = {}
+        self.arguments = [self._argument(p.name[1:], p.type, p.span) for p in parameters]
+        for name in sorted(self._shapes.keys() - self.inputs.keys()):
+            hint = suggest(name, self.inputs, "inputs")
+            diagnostics.error(f"--input-shape names `{name}`, which is not an input", hint=hint)
+        diagnostics.raise_errors()
+
+    def _argument(self, name: str, declared: Type | None, span: Span) -> Operand:
+        if isinstance(declared, tuple):
+            return tuple(self._argument(f"{name}_{i}", t, span) for i, t in enumerate(declared))
+        with self._diagnostics.collecting(span):
+            if name in self._keys:
+                weight = self._weights[self._keys[name]]
+                check_weight(name, weight, declared)
+                return StoredWeight(self._keys[name], weight)
+            if name in self.inputs:
+                raise SourceError(f"two inputs would be called `{name}`", hint="rename one of them")
+            if isinstance(declared, str):
+                raise SourceError(
+                    f"the parameter `{name}` has the type `{declared}`, which cannot be converted",
+                    hint="an input is a tensor of bools, integers or floats, or a tuple of them",
+                )
+            self.inputs[name] = None
+            if declared:
+                return self._input(name, span, declared)
+        return Untyped(name, span, partial(self._input, name, span), shape=self._shapes.get(name))
+
+    def _input(self, name: str, span: Span, declared: TensorType) -> str:
+        pinned = TensorType(declared.dtype, self._shapes.get(name, declared.shape))
+        with located(span):
+            if not declared.admits(pinned):
+                raise SourceError(
+                    f"--input-shape makes `{name}` a {pinned}, but it is a {declared}",
+                    hint="only a size of `?` can be chosen",
+                )
+        self.inputs[name] = Port(name, pinned.dtype, pinned.shape)
+        return name
+
+    def warn_of_unused(self, text: str) -> None:
+        """Name the weights that belong neither to a parameter nor to a constant of `text`."""
+        unused = self._weights.keys() - self._keys.values()
+        if any(map(_CONSTANT_KEY.fullmatch, unused)):
+            unused -= {f"arr_{n}" for n in re.findall(r"meta\[relay\.Constant\]\[(\d+)", text)}
+        if unused:
+            listed = ", ".join(f"`{key}`" for key in sorted(unused)[:_NAMES_SHOWN])
+            more = f" and {len(unused) - _NAMES_SHOWN} more" if len(unused) > _NAMES_SHOWN else ""
+            self._diagnostics.warn(
+                f"the weight file holds {listed}{more}, which no parameter matches",
+                hint=suggest(min(unused), self.inputs, "parameters left as inputs"),
+            )

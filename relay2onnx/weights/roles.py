@@ -1,0 +1,97 @@
+"""What an absent constant is used for, so that a random one keeps the results finite."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from irsource.errors import SourceError
+from irsource.standins import Role, random_weight
+from irsource.weights import Weight
+from relay2onnx.program import Block, Call, TensorType, Untyped, leaves, walk
+
+
+@dataclass(frozen=True)
+class Use:
+    """`contents` is set where the constant decides a shape, and is empty if nothing gives them."""
+
+    role: Role
+    magnitude: float = 1.0
+    output_channels: int | None = None
+    contents: tuple[int, ...] | None = None
+
+
+_BIAS, _POSITIVE, _INDEX = Use("bias"), Use("scale"), Use("index")
+_STEP, _ZERO_POINT = Use("scale", 0.02), Use("zero_point")
+_NEEDS_POSITIVE = {"sqrt", "rsqrt", "log", "log2", "log10", "power", "acosh"}
+_GAINS = {"multiply", "divide", "floor_divide", "mod", "floor_mod", "trunc_divide", "trunc_mod"}
+_REARRANGE = {
+    *("reshape", "transpose", "expand_dims", "squeeze", "cast", "broadcast_to", "copy", "split"),
+    *("layout_transform", "strided_slice", "concatenate", "stack", "tile", "repeat"),
+}
+_INDEXED = {"take", "gather", "gather_nd", "scatter_elements", "scatter_nd", "adv_index"}
+# The operand that holds the shape of the result.
+_SHAPE_OPERANDS = {
+    "dyn.reshape": 1,
+    "dyn.broadcast_to": 1,
+    "dyn.full": 1,
+    "collapse_sum_to": 1,
+    "dyn.zeros": 0,
+    "dyn.ones": 0,
+}
+
+
+def uses_of_constants(block: Block) -> dict[str, Use]:
+    """By name. It looks back through the operators that only move elements around."""
+    found: dict[str, Use] = {}
+    for call in reversed([s for s in walk(block) if isinstance(s, Call)]):
+        later = next((found[name] for name in call.results if name in found), _BIAS)
+        for position, operand in enumerate(call.operands):
+            for leaf in leaves([operand]):
+                name = leaf.name if isinstance(leaf, Untyped) else leaf
+                if isinstance(name, str) and found.get(name, _BIAS) == _BIAS:
+                    found[name] = _use(call, position, later)
+    return found
+
+
+def _use(call: Call, position: int, later: Use) -> Use:
+    op = call.op
+    if _SHAPE_OPERANDS.get(op) == position:
+        shape = call.types[0].shape if call.types[0] else (None,)
+        sizes = tuple(size for size in shape if size is not None)
+        return replace(_INDEX, contents=sizes if sizes == shape else ())
+    if op == "arange" or (op.startswith("dyn.") and position > 0):
+        return replace(_INDEX, contents=())
+    if position == 1 and any(word in op for word in ("conv", "dense", "matmul")):
+        channels = call.attributes.get("channels") or call.attributes.get("units")
+        return Use("kernel", output_channels=channels if isinstance(channels, int) else None)
+    if op.startswith("qnn.") and position > 0:
+        return _STEP
+    if op in _REARRANGE:
+        return later if later.contents is None else replace(later, contents=())
+    if op in _NEEDS_POSITIVE or op in _GAINS or (op == "add" and later == _POSITIVE):
+        return _POSITIVE
+    if op.endswith("_norm") and position in (1, 4):
+        return _POSITIVE
+    if op in _INDEXED:
+        return _INDEX if position == 1 or op == "adv_index" else Use("kernel")
+    return _BIAS
+
+
+def stand_in(name: str, declared: TensorType, use: Use = _BIAS) -> Weight:
+    dtype, shape = declared.dtype, tuple(size or 0 for size in declared.shape)
+    if use.contents is not None:
+        if shape != (len(use.contents),) or not use.contents:
+            raise SourceError(
+                f"`{name}` decides a shape, so random values cannot stand in for it",
+                hint=f"supply `{name}` with --weights, or take the dump again with its metadata",
+            )
+        return replace(Weight.of(np.array(use.contents, dtype)), state="random")
+    if use == _STEP and dtype.kind != "f":
+        use = _ZERO_POINT
+    if use == _BIAS and not shape and dtype.kind == "f":
+        use = Use("scale", 0.05)  # A lone number may well be an epsilon.
+    fan_in = math.prod(shape) // use.output_channels if use.output_channels else None
+    return random_weight(name, dtype, shape, use.role, fan_in=fan_in, magnitude=use.magnitude)

@@ -1,0 +1,9 @@
+"""Lowers Relay operators to ONNX. Importing a family registers its operators."""
+
+from relay2onnx.lower import (  # noqa: F401
+    elementwise,
+)
+from relay2onnx.lower.driver import lower, unsupported
+from relay2onnx.lower.registry import op
+
+__all__ = ["lower", "op", "unsupported"]

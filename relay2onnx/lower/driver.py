@@ -1,0 +1,189 @@
+"""Walks a normalised program and calls the lowering of each operator."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from irsource.binder import FAILED, Binder
+from irsource.errors import SourceError, suggest
+from irsource.program import Port, Site, StoredWeight
+from onnxgen import control
+from onnxgen.builder import Builder
+from onnxgen.dims import differ
+from onnxgen.graph import Value
+from relay2onnx.complete import complete
+from relay2onnx.lower.registry import op
+from relay2onnx.program import (
+    Block,
+    Call,
+    If,
+    Operand,
+    Program,
+    Statement,
+    TensorType,
+    Untyped,
+    While,
+    blocks_of,
+    leaves,
+    walk,
+)
+
+
+class _Abandoned(Exception):
+    """A statement cannot be built, for a reason that has been reported."""
+
+
+def lower(program: Program, b: Builder) -> dict[str, Value]:
+    """Add the program to `b` and return its outputs by name. Raises every problem at once."""
+    walker = _Walker(program, b)
+    results = walker.block(program.body)
+    b.diagnostics.raise_errors()
+    b.main.inputs = [walker.values[port.name] for port in program.interface.inputs]
+    return dict(zip(program.interface.outputs, results, strict=True))
+
+
+def unsupported(program: Program) -> list[Site]:
+    return [site for site in program.sites() if site.op not in op]
+
+
+def _type_of(value: Value) -> TensorType:
+    return TensorType(value.dtype, tuple(n if isinstance(n, int) else None for n in value.dims))
+
+
+def _whole(values: list[Value]) -> list[Value]:
+    if any(value is FAILED for value in values):
+        raise _Abandoned
+    return values
+
+
+def _subject(statement: Statement) -> str:
+    if isinstance(statement, Call):
+        return statement.op
+    return "if" if isinstance(statement, If) else "while"
+
+
+class _Walker:
+    def __init__(self, program: Program, b: Builder) -> None:
+        self.program, self.b = program, b
+        self.values: dict[str, Value] = {}
+        self.weights: dict[str, Value] = {}
+        self.binder = Binder(Value, Value, b.constant, b.known, skip=1)
+        self.add_inputs(program.interface.inputs)
+
+    def add_inputs(self, ports: Sequence[Port]) -> None:
+        for port in ports:
+            if port.name not in self.values:
+                self.values[port.name] = self.b.input(port.name, port.dtype, port.shape)
+
+    def value(self, operand: Operand) -> Any:
+        """A value, FAILED, or a list of those."""
+        if isinstance(operand, str):
+            return self.values.get(operand, FAILED)
+        if isinstance(operand, tuple):
+            return [self.value(field) for field in operand]
+        if isinstance(operand, Untyped):
+            return FAILED
+        if not isinstance(operand, StoredWeight):
+            return self.b.constant(operand)
+        if operand.name not in self.weights:
+            self.weights[operand.name] = self.b.weight(operand.weight)
+            self.b.label(self.weights[operand.name], operand.name)
+        return self.weights[operand.name]
+
+    def block(self, block: Block) -> list[Value]:
+        for statement in block.statements:
+            self.statement(statement)
+        return [self.value(result) for result in block.results]
+
+    def statement(self, statement: Statement) -> None:
+        subject = _subject(statement)
+        site = Site(next(filter(None, statement.results), ""), subject, statement.span)
+        results = [FAILED] * len(statement.results)
+        with self.b.at(site), self.b.diagnostics.collecting(site.span, f"`{subject}`"):
+            try:
+                results = self.results_of(statement)
+            except _Abandoned:
+                self.report_unknown_operators(statement)
+        for name, value in zip(statement.results, results, strict=False):
+            if name:
+                self.values[name] = value
+                if value is not FAILED:
+                    self.b.label(value, name)
+
+    def results_of(self, statement: Statement) -> list[Value]:
+        if isinstance(statement, Call):
+            return self.call(statement)
+        if isinstance(statement, While):
+            return self.loop(statement)
+        return control.branch(
+            self.b,
+            _whole([self.value(statement.condition)])[0],
+            lambda: _whole(self.block(statement.then)),
+            lambda: _whole(self.block(statement.otherwise)),
+        )
+
+    def report_unknown_operators(self, statement: Statement) -> None:
+        """Go on listing problems in blocks that cannot be built."""
+        for block in blocks_of(statement):
+            for inner in walk(block):
+                if isinstance(inner, Call) and inner.op not in op:
+                    self.statement(inner)
+
+    def loop(self, loop: While) -> list[Value]:
+        def run(block: Block, carried: Sequence[Value]) -> list[Value]:
+            self.values.update(zip(loop.carried, carried, strict=True))
+            return _whole(self.block(block))
+
+        return control.loop(
+            self.b,
+            _whole([self.value(tensor) for tensor in loop.initial]),
+            lambda carried: run(loop.condition, carried)[0],
+            lambda carried: run(loop.body, carried),
+        )
+
+    def call(self, call: Call) -> list[Value]:
+        function = op.find(call.op)
+        if function is None:
+            raise SourceError(
+                f"the operator `{call.op}` is not supported",
+                call.span,
+                hint=suggest(call.op, op, "operators"),
+            )
+        names = [leaf for leaf in leaves(call.operands) if isinstance(leaf, str)]
+        if not any(self.value(name) is FAILED for name in names):
+            call, ports = complete(
+                self.program, call, lambda name: _type_of(self.values[name]), self.b.diagnostics
+            )
+            self.add_inputs(ports)
+        elif call.lost:
+            raise _Abandoned
+        arguments = self.binder.bind(function, self.value(call.operands), call.attributes)
+        if arguments is None:
+            raise _Abandoned
+        try:
+            made = function(self.b, **arguments)
+        except (ValueError, IndexError, ZeroDivisionError, OverflowError) as error:
+            raise SourceError(f"its operands and attributes do not fit together: {error}") from None
+        return self.checked(call, [made] if isinstance(made, Value) else list(made))
+
+    def checked(self, call: Call, results: list[Value]) -> list[Value]:
+        if any(call.results[len(results) :]):
+            raise SourceError(f"it has only {len(results)} results, but a later one is used")
+        for name, value, declared in zip(call.results, results, call.types, strict=False):
+            if name and declared:
+                self.check_type(value, declared)
+        return results
+
+    def check_type(self, value: Value, declared: TensorType) -> None:
+        pairs = zip(declared.shape, value.dims, strict=False)
+        if (value.dtype, value.rank) != (declared.dtype, len(declared.shape)) or any(
+            size is not None and differ(size, found) for size, found in pairs
+        ):
+            raise SourceError(
+                f"the result is {_type_of(value)}, but the text declares {declared}",
+                hint="check --input-shape and the weights, and that the text was not edited",
+            )
+        # A value that the operator only passed on may also be used where this type does not hold.
+        if value.label is None:
+            self.b.refine(value, declared.shape)

@@ -1,0 +1,9 @@
+"""Translates a MIL program into ONNX operators. Importing a family registers its operators."""
+
+from mil2onnx.lower import (  # noqa: F401
+    control_flow,
+)
+from mil2onnx.lower.driver import lower, unsupported
+from mil2onnx.lower.registry import op
+
+__all__ = ["lower", "op", "unsupported"]

@@ -1,0 +1,181 @@
+"""Walks a program's statements, binds each to its lowering and checks the declared types."""
+
+from __future__ import annotations
+
+from collections import ChainMap
+from collections.abc import Callable, MutableMapping, Sequence
+from dataclasses import replace
+from difflib import get_close_matches
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from irsource.binder import FAILED, Binder
+from irsource.errors import SourceError
+from irsource.packing import pack_bits
+from irsource.program import Site
+from irsource.weights import Weight
+from mil2onnx.lower.declared import check_declared
+from mil2onnx.lower.inputs import add_inputs
+from mil2onnx.lower.registry import op
+from mil2onnx.lower.scopes import Nested, State
+from mil2onnx.syntax import Block, Constant, Operand, Program, Ref, Statement, site_of, walk
+from mil2onnx.unshaped import shapes_at_use
+from onnxgen.builder import Builder
+from onnxgen.emitter import EAGER_ELEMENTS
+from onnxgen.graph import Value
+from onnxgen.recipes.packing import stored
+
+# A name stands for a Value, an array of strings, or FAILED.
+Scope = MutableMapping[str, Any]
+
+
+class _BlockFailed(Exception):
+    """A nested block has no results. Its errors are already recorded."""
+
+
+def lower(program: Program, b: Builder) -> dict[str, Value]:
+    """Add the program's inputs and operators to `b`, and return its outputs by name."""
+    ports = program.interface.inputs
+    inputs = add_inputs(b, ports)
+    states = {
+        port.name: State(value)
+        for port, value in zip(ports, inputs, strict=True)
+        if port.kind == "state"
+    }
+    results = _Lowering(b, states).block(program.body, {}, inputs)
+    b.diagnostics.raise_errors()
+    outputs = {ref.name: value for ref, value in zip(program.body.outputs, results, strict=True)}
+    return outputs | {f"{name}_out": state.value for name, state in states.items()}
+
+
+def unsupported(program: Program) -> list[Site]:
+    statements = walk(program.body.statements)
+    return [site_of(found) for found in statements if op.find(found.op, found.opset) is None]
+
+
+@op("const")
+def const(b: Builder, val: object) -> object:
+    return val
+
+
+class _Lowering:
+    def __init__(self, b: Builder, states: dict[str, State]) -> None:
+        self.b = b
+        self.states = states
+        self.binder = Binder(Value, Value, b.constant, b.known, skip=1)
+
+    def block(self, block: Block, outer: Scope, arguments: Sequence[Value]) -> list[Value]:
+        if len(arguments) != len(block.parameters):
+            raise SourceError(
+                f"a block takes {len(block.parameters)} values, but is given {len(arguments)}"
+            )
+        names = (parameter.name for parameter in block.parameters)
+        scope: Scope = ChainMap(dict(zip(names, arguments, strict=True)), outer)
+        for statement in block.statements:
+            scope.update({result.name: FAILED for result in statement.results})
+            with (
+                self.b.at(site_of(statement)),
+                self.b.diagnostics.collecting(statement.span, statement.subject),
+            ):
+                self._statement(statement, scope)
+        results = [scope[output.name] for output in block.outputs]
+        return [self.b.constant(r) if isinstance(r, np.ndarray) else r for r in results]
+
+    def _statement(self, statement: Statement, scope: Scope) -> None:
+        function = _function_for(statement)
+        try:
+            arguments = self.binder.bind(function, (), self._arguments(statement, scope))
+            if arguments is None:
+                raise _BlockFailed
+            returned = function(self.b, **arguments)
+        except _BlockFailed:
+            for block in statement.blocks:
+                self.block(block, scope, [FAILED] * len(block.parameters))
+            return
+        except (ValueError, IndexError, ArithmeticError) as error:
+            raise SourceError(f"its arguments do not fit together ({error})") from None
+        results = list(returned) if isinstance(returned, list | tuple) else [returned]
+        if len(results) != len(statement.results):
+            raise SourceError(
+                f"has {len(results)} result(s), but {len(statement.results)} are declared"
+            )
+        for variable, result in zip(statement.results, results, strict=True):
+            if isinstance(result, Value):
+                check_declared(self.b, statement, variable, result)
+                self.b.label(result, variable.name)
+            scope[variable.name] = result
+
+    def _arguments(self, statement: Statement, scope: Scope) -> dict[str, Any]:
+        arguments: dict[str, Any] = {
+            name: [self._operand(member, scope) for member in argument]
+            if isinstance(argument, tuple)
+            else self._operand(argument, scope)
+            for name, argument in statement.arguments.items()
+        }
+        if statement.op in ("read_state", "write_state") and (state := self._state(statement)):
+            arguments["input"] = state
+        if statement.blocks:
+            arguments["blocks"] = [self._nested(block, scope) for block in statement.blocks]
+        if statement.unshaped and not any(value is FAILED for value in arguments.values()):
+            arguments |= self._reshaped(statement, arguments)
+        return arguments
+
+    def _operand(self, operand: Operand, scope: Scope) -> Any:
+        if isinstance(operand, Ref):
+            return scope[operand.name]
+        if not isinstance(operand, Constant):
+            return stored(self.b, operand.weight)
+        array, bits = operand.array, operand.bits
+        if array.dtype.kind == "U":
+            return array
+        if bits and array.size > EAGER_ELEMENTS:
+            packed = partial(pack_bits, array, bits)
+            return stored(self.b, replace(Weight.of(array), bits=bits, packed=packed))
+        return self.b.constant(array)
+
+    def _state(self, statement: Statement) -> State | None:
+        target = statement.arguments.get("input")
+        return self.states.get(target.name) if isinstance(target, Ref) else None
+
+    def _nested(self, block: Block, scope: Scope) -> Nested:
+        def build(arguments: Sequence[Value]) -> list[Value]:
+            results = self.block(block, scope, arguments)
+            if any(result is FAILED for result in results):
+                raise _BlockFailed
+            return results
+
+        writes = (found for found in walk(block.statements) if found.op == "write_state")
+        return Nested(build, tuple(state for state in map(self._state, writes) if state))
+
+    def _reshaped(self, statement: Statement, arguments: dict[str, Any]) -> dict[str, Value]:
+        """The operands whose shapes the text has lost, in the shapes that this use implies."""
+        values = {
+            name: self.b.constant(found) if isinstance(found, np.ndarray) else found
+            for name, found in arguments.items()
+            if isinstance(found, Value | np.ndarray)
+        }
+        shapes = {
+            name: [size if isinstance(size, int) else None for size in value.dims]
+            for name, value in values.items()
+        }
+        recovered = shapes_at_use(statement, shapes, lambda name: self.b.known(values[name]))
+        return {name: self.b.reshape(values[name], shape) for name, shape in recovered.items()}
+
+
+def _function_for(statement: Statement) -> Callable[..., Any]:
+    if function := op.find(statement.op, statement.opset):
+        return function
+    if statement.op in op:
+        raise SourceError(
+            f"this operator needs ios{min(op.versions(statement.op))}, "
+            f"but the function is for ios{statement.opset}",
+            hint="correct the opset in the function's header",
+        )
+    close = get_close_matches(statement.op[:200], list(op), n=1, cutoff=0.75)
+    raise SourceError(
+        f"unknown operator `{statement.op}`",
+        statement.span,
+        hint=f"did you mean `{close[0]}`?" if close else "cut the model before it with --outputs",
+    )

@@ -1,0 +1,33 @@
+"""The model's inputs, with a symbol for each flexible size."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from irsource.program import Port
+from onnxgen.builder import Builder
+from onnxgen.dims import Dim
+from onnxgen.graph import Value
+
+
+def add_inputs(b: Builder, ports: Sequence[Port]) -> list[Value]:
+    """Inputs share a symbol where their enumerated shapes agree, entry by entry.
+
+    Two axes of one input never do, so that a model listed with square sizes takes others too.
+    """
+    shared: dict[tuple[tuple[int, ...], int], Dim] = {}
+    values = []
+    for port in ports:
+        columns = list(zip(*port.enumerated or (), strict=True))
+        dims: list[Dim] = []
+        for axis, size in enumerate(port.shape):
+            if size is not None:
+                dims.append(size)
+            elif columns:
+                key = (columns[axis], columns[:axis].count(columns[axis]))
+                dims.append(shared.setdefault(key, b.symbols.new(min(1, *columns[axis]))))
+            else:
+                lowest = port.ranges[axis][0] if port.ranges else 1
+                dims.append(b.symbols.new(int(lowest > 0)))
+        values.append(b.input(port.name, port.dtype, dims))
+    return values

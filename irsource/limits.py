@@ -8,3 +8,6 @@ MAX_INLINED_NODES = 1_000_000
 MAX_FOLDED_BYTES = 1 << 30
 MAX_ARCHIVE_BYTES = 64 << 30
 MAX_ARCHIVE_MEMBERS = 100_000
+# An archive may expand to this many times its size, or to SMALL_ARCHIVE_BYTES if that is more.
+MAX_ARCHIVE_RATIO = 200
+SMALL_ARCHIVE_BYTES = 256 << 20

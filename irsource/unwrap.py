@@ -14,8 +14,8 @@ from pathlib import Path
 from irsource.decoding import read_text
 from irsource.source import Source
 
-MIL_START = r"program\s*\(\s*\d+\.\d+\s*\)|func\s+[\w.@]+\s*(?:<\w+>\s*)?\("
-RELAY_START = r"#\[version\s*=|def\s+@[\w.]|fn\s*\(\s*[%)]|free_var\s+%"
+MIL_START = r"\bprogram\s*\(\s*\d+\.\d+\s*\)|\bfunc\s+[\w.@]+\s*(?:<\w+>\s*)?\("
+RELAY_START = r"#\[version\s*=|def\s+@[\w.]|\bfn\s*\(\s*[%)]|free_var\s+%"
 
 _START = re.compile(rf"(?:{MIL_START}|{RELAY_START})")
 _BARE_START = re.compile(rf"(?:^|\r)[ \t]*+(?:{MIL_START}|{RELAY_START})", re.MULTILINE)
@@ -54,6 +54,7 @@ _LOOKALIKE = re.compile(f"[{''.join(_LOOKALIKES)}]")
 _LOOKALIKE_IN_CODE = re.compile(f"{_STRING}|({_LOOKALIKE.pattern})")
 _FENCE = re.compile(r"^[ \t]*+(?:```|~~~)[`~]*+[\w +-]*+\r?$", re.MULTILINE)
 _NUMBER_LINE = re.compile(r"^[ \t]*+(\d{1,9})[ \t]*+\r?\n", re.MULTILINE)
+_BINDING = re.compile(r"%[\w.]+\s*[=:]")
 _PREFIX_PART = re.compile(r"(\d+)|(\s+)|.")
 _CLOSING_BARS = re.compile(r"(?<![ \t|])[ \t]*+\|[ \t|]*+(?=\r?$)", re.MULTILINE)
 _TABLE_RULE = re.compile(r"^[ \t]*+:?---++:?[ \t|:-]*+(?=\r?$)", re.MULTILINE)
@@ -167,7 +168,7 @@ def _without_line_prefixes(source: Source) -> Source:
         pattern, following = _like(prefix), text.find("\n", start.end()) + 1
         if prefix.startswith("|"):
             return _without(_without(_without(source, pattern), _CLOSING_BARS), _TABLE_RULE)
-        if following and pattern.match(text, following):
+        if following and not _BINDING.search(prefix) and pattern.match(text, following):
             return _without(source, pattern)
         start = _START.search(text, following) if following else None
     return source

@@ -1,0 +1,4 @@
+from ir2onnx.commands import main
+
+if __name__ == "__main__":
+    raise SystemExit(main())

@@ -1,0 +1,1 @@
+"""Measuring a model: time, memory, and where the time goes."""

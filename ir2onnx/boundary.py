@@ -1,0 +1,74 @@
+"""Where errors and warnings leave the product, for the command line or a Python caller."""
+
+from __future__ import annotations
+
+import errno
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+
+from irsource.archive import without_scratch_folders
+from irsource.errors import Diagnostic, Diagnostics, SourceError, render_all
+from irsource.source import Span
+
+_HINTS = {
+    errno.ENOSPC: "free some space, or write to another disk (TMPDIR moves temporary files)",
+    errno.EACCES: "check the permissions, or choose another place",
+    errno.EROFS: "choose a folder that can be written",
+}
+# The frames between `warnings.warn` and the caller of a public function.
+_CALLER = 4
+
+
+def in_user_terms(diagnostic: Diagnostic) -> Diagnostic:
+    """Name an archive and its member where a temporary copy was read."""
+    if diagnostic.span:
+        diagnostic.span.source.name = without_scratch_folders(diagnostic.span.source.name)
+    hint = diagnostic.hint and without_scratch_folders(diagnostic.hint)
+    return replace(diagnostic, message=without_scratch_folders(diagnostic.message), hint=hint)
+
+
+def place_of(span: Span | None) -> dict[str, str | int | None]:
+    """How every JSON document names a place."""
+    if span is None:
+        return {"file": None, "line": None, "column": None}
+    return {
+        "file": without_scratch_folders(span.source.name),
+        "line": span.line,
+        "column": span.column,
+    }
+
+
+@contextmanager
+def user_errors() -> Iterator[None]:
+    """Turn the failures of the machine into errors of ours."""
+    try:
+        try:
+            yield
+        except OSError as error:
+            place = f"{error.filename}: " if error.filename else ""
+            hint = _HINTS.get(error.errno or 0, "check the path")
+            raise SourceError(f"{place}{error.strerror or error}", hint=hint) from error
+        except MemoryError as error:
+            raise SourceError(
+                "the machine ran out of memory", hint="check the sizes of the inputs and weights"
+            ) from error
+    except SourceError as error:
+        error.diagnostics = [in_user_terms(found) for found in error.diagnostics]
+        raise
+
+
+@contextmanager
+def python_call() -> Iterator[Diagnostics]:
+    """Around the body of a public function: what it collects goes to `warnings`."""
+    diagnostics = Diagnostics()
+    try:
+        with user_errors():
+            yield diagnostics
+    finally:
+        groups: dict[str, list[Diagnostic]] = {}
+        for warning in map(in_user_terms, diagnostics.warnings):
+            groups.setdefault(warning.message, []).append(warning)
+        for group in groups.values():
+            warnings.warn(render_all(group).replace("warning: ", "", 1), stacklevel=_CALLER)

@@ -1,0 +1,81 @@
+"""`ir2onnx convert`."""
+
+from __future__ import annotations
+
+import re
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import click
+
+from ir2onnx.commands.explaining import explained
+from ir2onnx.commands.flags import path, source_flags
+from ir2onnx.commands.reporting import Outcome, Reporter, table
+from ir2onnx.options import Settings
+from ir2onnx.wording import bytes_text, counted, shape_text
+
+_SUFFIXES = re.compile(
+    r"(?:\.(?:mlmodelc|mlpackage|mlmodel|mil|relay|txt|log|md|html?|zip|tar|tgz|gz|bz2|xz))+$",
+    re.IGNORECASE,
+)
+_PORTS_SHOWN = 12
+
+
+@click.command(short_help="Convert a Core ML model or a Relay text to ONNX.")
+@click.argument("source", type=path)
+@click.option(
+    "-o",
+    "--output",
+    type=path,
+    metavar="MODEL.onnx",
+    help="Default: the source's name, in the current folder.",
+)
+@source_flags
+@click.pass_obj
+def convert(
+    reporter: Reporter, source: Path, output: Path | None, settings: Settings, explain: bool
+) -> Outcome:
+    """Convert SOURCE to ONNX.
+
+    SOURCE is an .mlmodelc, an .mlpackage, an .mlmodel, a MIL or Relay text, or an archive of one.
+    """
+    start = time.perf_counter()
+    from ir2onnx.conversion import convert_path
+
+    output = output or default_output(source)
+    conversion = convert_path(source, output, settings, reporter.diagnostics, reporter.progress)
+    document = asdict(conversion) | {"seconds": round(time.perf_counter() - start, 3)}
+    del document["decisions"]
+    return explained(
+        Outcome(document, _summary(document)), conversion.decisions if explain else None
+    )
+
+
+def default_output(source: Path) -> Path:
+    """A file inside a bundle, such as `model.mil`, takes the bundle's name."""
+    whole = source.resolve() if source.name in ("", "..") else source.absolute()
+    bundles = [folder for folder in whole.parents if folder.suffix in (".mlmodelc", ".mlpackage")]
+    name = bundles[0].name if bundles and not whole.is_dir() else whole.name
+    return Path(f"{_SUFFIXES.sub('', name) or 'model'}.onnx")
+
+
+def _summary(report: Mapping[str, Any]) -> list[str]:
+    fusions = ", ".join(f"{count} {kind}" for kind, count in report["fusions"].items())
+    weights = ", random weights" if report["random_weights"] else ""
+    return [
+        f"wrote {' and '.join(report['files'])}: {bytes_text(report['bytes'])} "
+        f"in {report['seconds']:.1f} s",
+        *table([*_port_rows("input", report["inputs"]), *_port_rows("output", report["outputs"])]),
+        f"  fused   {fusions.replace('_', ' ') or 'nothing'}",
+        f"  model   {counted(report['nodes'], 'node')}, opset {report['opset']}, "
+        f"target {report['target']}, precision {report['precision']}{weights}",
+    ]
+
+
+def _port_rows(role: str, ports: Sequence[Mapping[str, Any]]) -> list[tuple[str, str, str]]:
+    rows = [(role, port["name"], f"{port['dtype']} {shape_text(port['shape'])}") for port in ports]
+    rest = len(rows) - _PORTS_SHOWN
+    return [*rows[:_PORTS_SHOWN], (role, f"and {rest} more", "")] if rest > 1 else rows

@@ -1,0 +1,129 @@
+"""The flags that several commands share."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import fields
+from functools import wraps
+from pathlib import Path
+from typing import Any, get_args
+
+import click
+
+from ir2onnx.commands.reporting import Outcome
+from ir2onnx.options import MissingWeights, Settings, as_path
+from onnxgen.options import OPSETS, IoPrecision, Precision, Quantize, Target
+
+Command = Callable[..., Outcome]
+
+
+def path(word: str) -> Path:
+    return as_path(word, "each file name")
+
+
+def _pairs(context: click.Context, flag: click.Parameter, words: tuple[str, ...]) -> dict[str, str]:
+    pairs: dict[str, str] = {}
+    for word in words:
+        name, equals, value = word.partition("=")
+        if not (name and equals):
+            raise click.BadParameter(f"write {flag.metavar}, not `{word}`")
+        if pairs.setdefault(name, value) != value:
+            raise click.BadParameter(f"`{name}` is given twice")
+    return pairs
+
+
+def _choice(flag: str, choices: object, text: str, **more: Any) -> Callable[[Command], Command]:
+    kind = click.Choice(get_args(choices), case_sensitive=False)
+    return click.option(flag, type=kind, help=text, **more)
+
+
+_SOURCE_FLAGS = (
+    click.option(
+        "--weights",
+        type=path,
+        help="MIL: a blob file or a folder. Relay: .params, .npz or .safetensors.",
+    ),
+    _choice(
+        "--missing-weights",
+        MissingWeights,
+        "Refuse absent weights (the default), make them inputs, or make them up.",
+        default="error",
+    ),
+    click.option(
+        "--input-shape",
+        metavar="NAME=1x80x3000",
+        multiple=True,
+        callback=_pairs,
+        help="Pin a flexible shape, or supply a lost one. Repeatable.",
+    ),
+    click.option("--function", metavar="NAME", help="The function to take, if not main."),
+    click.option(
+        "--outputs",
+        metavar="A,B",
+        multiple=True,
+        callback=lambda _, __, words: ",".join(words) or None,
+        help="Cut the graph at these values.",
+    ),
+    click.option("--partial", is_flag=True, help="Accept a text that is cut off."),
+    _choice("--target", Target, "What to tune for. Default: portable, or the provider."),
+    _choice(
+        "--precision",
+        Precision,
+        "Type of float arithmetic. Default: source for cuda and coreml, else fp32.",
+    ),
+    _choice(
+        "--io-precision",
+        IoPrecision,
+        "Type of float inputs and outputs. Default: source.",
+        default="source",
+    ),
+    click.option(
+        "--opset",
+        type=click.IntRange(OPSETS[0], OPSETS[-1]),
+        metavar="N",
+        help="The ONNX opset. Default: 21, or 23 where a fused operator needs it.",
+    ),
+    _choice("--quantize", Quantize, "Trade accuracy for speed."),
+    click.option("--no-optimize", is_flag=True, help="The literal translation."),
+    click.option("--explain", is_flag=True, help="Say why each fusion was made or declined."),
+    click.option("--json", is_flag=True, expose_value=False, help="Print one JSON document."),
+)
+
+
+def source_flags(command: Command) -> Command:
+    """The command receives them as `settings` and `explain`."""
+
+    @wraps(command)
+    def gathered(*arguments: Any, no_optimize: bool, **flags: Any) -> Outcome:
+        flags["optimize"] = not no_optimize
+        settings = Settings(**{found.name: flags.pop(found.name) for found in fields(Settings)})
+        return command(*arguments, settings=settings, **flags)
+
+    decorated: Command = gathered
+    for flag in reversed(_SOURCE_FLAGS):
+        decorated = flag(decorated)
+    return decorated
+
+
+def provider_flag(*more: str) -> Callable[[Command], Command]:
+    kind = click.Choice(["cpu", "cuda", "coreml", *more], case_sensitive=False)
+    return click.option("--provider", type=kind, default="cpu", help="Where to run. Default: cpu.")
+
+
+def input_flags(command: Command) -> Command:
+    """The command receives them as `inputs` and `input_files`."""
+    whole = click.option("--inputs", type=path, metavar="IN.npz", help="Inputs by name.")
+    each = click.option(
+        "--input",
+        "input_files",
+        metavar="NAME=FILE",
+        multiple=True,
+        callback=_pairs,
+        help="One input: a .npy file, a picture, a WAV file, or numbers such as 1,2,3. Repeatable.",
+    )
+    return whole(each(command))
+
+
+threads_flag = click.option(
+    "--threads", type=int, metavar="N", help="CPU threads. Default: one for each core."
+)

@@ -1,0 +1,118 @@
+"""Runs a command, and turns each way in which it can end into an exit status."""
+
+from __future__ import annotations
+
+import io
+import os
+import signal
+import sys
+import threading
+import traceback
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import click
+
+from ir2onnx.boundary import user_errors
+from ir2onnx.commands.reporting import Outcome, Reporter
+from irsource.errors import Diagnostic, Error, SourceError, printable
+
+BAD_INPUT, BUG = 2, 3
+_CONTEXT: dict[str, Any] = {"help_option_names": ["-h", "--help"], "max_content_width": 100}
+
+
+class _Stopped(BaseException):
+    """A signal asked us to end. Unwinding removes the temporary files."""
+
+    def __init__(self, number: int) -> None:
+        self.number = number
+
+
+def launch(command: click.Command, name: str, words: Sequence[str] | None) -> int:
+    words = sys.argv[1:] if words is None else list(words)
+    for stream in sys.stdout, sys.stderr:
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    reporter = Reporter(as_json="--json" in words)
+    try:
+        with _stopping_on_signals():
+            outcome = _outcome(command, name, words, reporter)
+            if outcome is None:
+                return 0
+            reporter.finish(outcome)
+            return outcome.status
+    except (KeyboardInterrupt, _Stopped) as stop:
+        click.echo(f"{name}: stopped", err=True)
+        return 128 + (stop.number if isinstance(stop, _Stopped) else signal.SIGINT)
+    except OSError as error:
+        return _lost_output(error)
+
+
+def _outcome(
+    command: click.Command, name: str, words: list[str], reporter: Reporter
+) -> Outcome | None:
+    """None where click has answered by itself, as for `--help`."""
+    try:
+        with command.make_context(name, words, obj=reporter, **_CONTEXT) as context, user_errors():
+            with reporter.progress:
+                outcome: Outcome = command.invoke(context)
+            return outcome
+    except click.exceptions.Exit:
+        return None
+    except click.exceptions.NoArgsIsHelpError as error:
+        error.show()
+        return Outcome(status=BAD_INPUT)
+    except click.UsageError as error:
+        path = error.ctx.command_path if error.ctx else name
+        return _failure(BAD_INPUT, error.format_message(), f"see `{path} --help`")
+    except SourceError as error:
+        return Outcome(status=BAD_INPUT, errors=error.diagnostics)
+    except Error as error:
+        return _failure(BAD_INPUT, str(error))
+    except Exception as error:
+        return _bug(error)
+
+
+def _failure(status: int, message: str, hint: str | None = None) -> Outcome:
+    return Outcome(status=status, errors=[Diagnostic("error", message, hint=hint)])
+
+
+def _bug(error: Exception) -> Outcome:
+    if os.environ.get("IR2ONNX_DEBUG") == "1":
+        traceback.print_exception(error)
+    frame = traceback.extract_tb(error.__traceback__)[-1]
+    place = f"{'/'.join(Path(frame.filename).parts[-2:])}:{frame.lineno}"
+    return _failure(
+        BUG,
+        f"this is a bug in ir2onnx: {type(error).__name__} at {place}: {error}",
+        "please report it, with what the same command prints when IR2ONNX_DEBUG=1 is set",
+    )
+
+
+def _lost_output(error: OSError) -> int:
+    """Standard output is closed or full. Python would try it again at exit, and complain."""
+    with suppress(OSError):
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        if not isinstance(error, BrokenPipeError):
+            click.echo(f"error: cannot print the result: {printable(str(error))}", err=True)
+    return BAD_INPUT
+
+
+@contextmanager
+def _stopping_on_signals() -> Iterator[None]:
+    def stop(number: int, frame: object) -> None:
+        raise _Stopped(number)
+
+    in_main_thread = threading.current_thread() is threading.main_thread()
+    numbers = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
+    # A signal that is ignored, as under `nohup`, stays so.
+    ours = [n for n in numbers if in_main_thread and signal.getsignal(n) == signal.SIG_DFL]
+    for number in ours:
+        signal.signal(number, stop)
+    try:
+        yield
+    finally:
+        for number in ours:
+            signal.signal(number, signal.SIG_DFL)

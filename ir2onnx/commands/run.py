@@ -1,0 +1,94 @@
+"""`ir2onnx run`."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import click
+
+from ir2onnx.commands.explaining import explained
+from ir2onnx.commands.flags import input_flags, path, provider_flag, source_flags, threads_flag
+from ir2onnx.commands.reporting import Outcome, Reporter, table
+from ir2onnx.options import Provider, SessionOptions, Settings
+from ir2onnx.wording import shape_text
+
+
+@click.command(short_help="Run a source or an ONNX model once.")
+@click.argument("source", metavar="SOURCE_OR_ONNX", type=path)
+@input_flags
+@click.option("-o", "--output", type=path, metavar="OUT.npz", help="Save the outputs.")
+@provider_flag("reference")
+@threads_flag
+@source_flags
+@click.pass_obj
+def run(
+    reporter: Reporter,
+    source: Path,
+    inputs: Path | None,
+    input_files: dict[str, str],
+    output: Path | None,
+    provider: Provider,
+    threads: int | None,
+    settings: Settings,
+    explain: bool,
+) -> Outcome:
+    """Run a source or an ONNX model once, and summarise its outputs.
+
+    Without inputs, seeded samples are used. The provider `reference` is the NumPy interpreter.
+    """
+    from ir2onnx.files import check_output, save_npz
+    from ir2onnx.inputs.reading import inputs_for
+    from ir2onnx.results import describe_array, top_labels
+    from ir2onnx.sessions.runner import open_runner
+
+    diagnostics, options = reporter.diagnostics, SessionOptions(provider, threads)
+    with open_runner(source, settings, options, diagnostics, reporter.progress) as runner:
+        if output:
+            given = [source, *filter(None, [inputs]), *map(Path, input_files.values())]
+            check_output(output, [*given, *runner.files])
+        reporter.progress("running")
+        feeds = inputs_for(runner, inputs, input_files, diagnostics)
+        results = runner.step(feeds, diagnostics)
+        if output:
+            save_npz(output, results.items())
+        document = {
+            "provider": provider,
+            "sampled": bool(feeds) and not (inputs or input_files),
+            "inputs": [describe_array(name, array) for name, array in feeds.items()],
+            "outputs": [describe_array(name, array) for name, array in results.items()],
+            "top": top_labels(runner.interface.labels, results),
+            "file": output and str(output),
+        }
+        decisions = runner.decisions if explain else None
+    return explained(Outcome(document, _summary(document)), decisions)
+
+
+def _summary(report: Mapping[str, Any]) -> list[str]:
+    inputs = " with seeded sample inputs" if report["sampled"] else ""
+    rows = [_row("input", array) for array in report["inputs"][:8]]
+    if len(report["inputs"]) > len(rows):
+        rows.append(("input", f"and {len(report['inputs']) - len(rows)} more", "", ""))
+    return [
+        f"ran on {report['provider']}{inputs}",
+        *table([*rows, *(_row("output", array) for array in report["outputs"])]),
+        *table(("label ", f"{top['score']:.4f}", str(top["label"])) for top in report["top"]),
+        *([f"wrote {report['file']}"] if report["file"] else []),
+    ]
+
+
+def _row(role: str, array: Mapping[str, Any]) -> tuple[str, str, str, str]:
+    if array["values"] is not None:
+        facts = " ".join(f"{v:.5g}" if isinstance(v, float) else str(v) for v in array["values"])
+    else:
+        found = [
+            f"{key} {array[key]:.5g}" for key in ("min", "mean", "max") if array[key] is not None
+        ]
+        odd = [
+            f"{array[key]} {word}"
+            for key, word in (("nan", "NaN"), ("inf", "infinite"))
+            if array[key]
+        ]
+        facts = ", ".join(found + odd)
+    return role, array["name"], f"{array['dtype']} {shape_text(array['shape'])}", facts

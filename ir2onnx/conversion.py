@@ -1,0 +1,152 @@
+"""From an open source to an ONNX file, and the report of it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import onnx
+
+from ir2onnx.boundary import place_of
+from ir2onnx.files import check_output
+from ir2onnx.metadata import write_metadata
+from ir2onnx.options import Settings
+from ir2onnx.progress import Progress, silent
+from ir2onnx.sources import OpenSource, open_source
+from irsource.errors import Diagnostics
+from onnxgen.builder import Builder
+from onnxgen.compiler import Compiled, compile_graph
+from onnxgen.options import CompileOptions
+from onnxgen.writer import data_path, write
+
+
+@dataclass(frozen=True)
+class Conversion:
+    """Plain data, under the keys of `convert --json`."""
+
+    format: str
+    function: str
+    files: list[str]
+    bytes: int
+    target: str
+    precision: str
+    opset: int
+    nodes: int
+    random_weights: bool
+    inputs: list[dict[str, Any]]
+    outputs: list[dict[str, Any]]
+    fusions: dict[str, int]
+    decisions: list[dict[str, Any]]
+
+
+def compile_source(
+    source: OpenSource,
+    options: CompileOptions,
+    diagnostics: Diagnostics,
+    progress: Progress = silent,
+) -> Compiled:
+    progress("translating")
+    builder = Builder(diagnostics)
+    outputs = source.lower(builder)
+    diagnostics.raise_errors()
+    progress("optimising")
+    return compile_graph(builder, outputs, options)
+
+
+def convert_source(
+    source: OpenSource,
+    options: CompileOptions,
+    output: Path,
+    diagnostics: Diagnostics,
+    progress: Progress = silent,
+) -> Conversion:
+    for path in output, data_path(output):
+        check_output(path, source.files)
+    compiled = compile_source(source, options, diagnostics, progress)
+    program, graph = source.program, compiled.model.graph
+    random_weights = source.has_random_weights
+    metadata = write_metadata(
+        program, target=options.target, precision=options.arithmetic, random_weights=random_weights
+    )
+    progress("writing")
+    try:
+        files = write(compiled, output, metadata, partial(progress, "writing"))
+    except OSError as error:
+        error.filename = str(output)  # Rather than the draft beside it.
+        raise
+    return Conversion(
+        format=program.format,
+        function=program.function,
+        files=[str(file) for file in files],
+        bytes=sum(file.stat().st_size for file in files),
+        target=options.target,
+        precision=options.arithmetic,
+        opset=compiled.opset,
+        nodes=len(graph.node),
+        random_weights=random_weights,
+        inputs=[_described(value) for value in graph.input],
+        outputs=[_described(value) for value in graph.output],
+        fusions=dict(compiled.fusions),
+        decisions=_decisions(compiled),
+    )
+
+
+def convert_path(
+    path: Path,
+    output: Path,
+    settings: Settings,
+    diagnostics: Diagnostics,
+    progress: Progress = silent,
+) -> Conversion:
+    check_output(output, [path])
+    progress("reading")
+    with open_source(path, settings.read_options(), diagnostics) as source:
+        return convert_source(source, settings.compile_options(), output, diagnostics, progress)
+
+
+def converted_model(
+    path: Path, output: Path | None, settings: Settings, diagnostics: Diagnostics
+) -> onnx.ModelProto:
+    if output:
+        convert_path(path, output, settings, diagnostics)
+        return onnx.load(output, format="protobuf", load_external_data=False)
+    with TemporaryDirectory(prefix="ir2onnx-") as scratch:
+        draft = Path(scratch, "model.onnx")
+        convert_path(path, draft, settings, diagnostics)
+        return onnx.load(draft)
+
+
+def fusion_decisions(
+    path: Path, settings: Settings, diagnostics: Diagnostics
+) -> list[dict[str, Any]]:
+    with open_source(path, settings.read_options(), diagnostics) as source:
+        return _decisions(compile_source(source, settings.compile_options(), diagnostics))
+
+
+def _decisions(compiled: Compiled) -> list[dict[str, Any]]:
+    return [
+        {
+            "fusion": decision.fusion,
+            "made": decision.reason is None,
+            "reason": decision.reason,
+            "value": decision.site and decision.site.name,
+            **place_of(decision.site.span if decision.site else None),
+        }
+        for decision in compiled.decisions
+    ]
+
+
+def _described(value: onnx.ValueInfoProto) -> dict[str, Any]:
+    tensor = value.type.tensor_type
+    dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type)
+    sizes = [
+        d.dim_value if d.HasField("dim_value") else d.dim_param or None for d in tensor.shape.dim
+    ]
+    return {
+        "name": value.name,
+        "dtype": "string" if dtype.kind == "O" else dtype.name,
+        "shape": sizes,
+    }

@@ -1,0 +1,39 @@
+"""Reads the structure of a finished ONNX file, without its external weights."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import onnx
+from google.protobuf.message import DecodeError
+
+from irsource.errors import SourceError
+
+
+def load_graph(path: Path) -> onnx.GraphProto:
+    try:
+        return onnx.load(path, format="protobuf", load_external_data=False).graph
+    except DecodeError:
+        raise SourceError(
+            f"{path} is a damaged ONNX file", hint="download or convert it again"
+        ) from None
+
+
+def graphs_in(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
+    """The graph, and the branches and loop bodies within it."""
+    yield graph
+    for node in graph.node:
+        for attribute in node.attribute:
+            if attribute.HasField("g"):
+                yield from graphs_in(attribute.g)
+
+
+def nodes_in(graph: onnx.GraphProto) -> Iterator[onnx.NodeProto]:
+    for found in graphs_in(graph):
+        yield from found.node
+
+
+def shape_of(value: onnx.ValueInfoProto) -> tuple[int | None, ...]:
+    sizes = value.type.tensor_type.shape.dim
+    return tuple(size.dim_value if size.HasField("dim_value") else None for size in sizes)

@@ -1,0 +1,187 @@
+"""Seeded inputs that suit a model: valid token ids, lengths and masks, at several sizes."""
+
+from __future__ import annotations
+
+import math
+import re
+import zlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from ir2onnx.sessions.runner import Runner
+from ir2onnx.wording import shape_text
+from irsource.arrays import Array
+from irsource.errors import Diagnostics, SourceError
+from irsource.limits import MAX_FOLDED_BYTES
+from irsource.program import Port
+
+Shapes = dict[str, tuple[int, ...]]
+
+# Sizes to try where a model names no range: of a leading axis, and of any other.
+_BATCHES, _LENGTHS = (1, 2, 3), (32, 64, 96)
+# Where a range goes further than these, samples stay at or below them, or the default size.
+_LONGEST, _LONGEST_AUDIO = 128, 16000
+_MASK = re.compile(r"mask", re.IGNORECASE)
+_LENGTH = re.compile(r"(?<![a-z])lens?(?![a-z])|length", re.IGNORECASE)
+_POSITION = re.compile(r"position|(?<![a-z])pos(?![a-z])", re.IGNORECASE)
+_AUDIO = re.compile(r"audio|wav|pcm|speech|signal|samples", re.IGNORECASE)
+_POSITIVE = re.compile(r"(?<![a-z])(var|variance|std|gamma|scale)(?![a-z])", re.IGNORECASE)
+_WEIGHT = re.compile(r"weight|kernel|param|bias|(?<![a-z])w\d*$", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Use:
+    """An input indexes a table of `below` entries, or is compared with so many `positions`."""
+
+    below: int | None = None
+    positions: int | None = None
+    positive: bool = False
+    is_size: bool = False
+    is_offset: bool = False
+
+
+class Sampler:
+    """Without an ONNX `model` to read the uses from, types and names alone decide."""
+
+    def __init__(self, ports: Sequence[Port], model: Path | None = None) -> None:
+        self._ports = [port for port in ports if port.kind != "state"]
+        self._uses: Mapping[str, Use] = {}
+        if model:
+            from ir2onnx.inputs.uses import input_uses
+
+            self._uses = input_uses(model)
+
+    def shapes(self) -> list[Shapes]:
+        """Up to three distinct sets of shapes, the model's default first."""
+        sets = [{port.name: _shape(port, variant) for port in self._ports} for variant in range(3)]
+        return [shapes for index, shapes in enumerate(sets) if shapes not in sets[:index]]
+
+    def inputs(self, shapes: Shapes, seed: int = 0) -> dict[str, Array]:
+        """Every input but the states."""
+        made = {}
+        for port in self._ports:
+            shape = shapes[port.name]
+            if math.prod(shape) > MAX_FOLDED_BYTES:
+                raise SourceError(
+                    f"`{port.name}` is too large to make up, at {shape_text(shape)}",
+                    hint="give a smaller size with --input-shape, or real inputs with --inputs",
+                )
+            random = np.random.default_rng([seed, zlib.crc32(port.name.encode())])
+            made[port.name] = np.asarray(self._values(port, shapes, random)).astype(port.dtype)
+        return made
+
+    def _values(self, port: Port, shapes: Shapes, random: np.random.Generator) -> Array:
+        shape, use = shapes[port.name], self._uses.get(port.name, Use())
+        if port.kind in ("image", "pixel_buffer"):
+            return random.integers(0, 256, shape)
+        if port.dtype.kind in "OU":
+            return np.full(shape, "text")
+        few = sum(size > 1 for size in shape) <= 1
+        if _LENGTH.search(port.name) and few and math.prod(shape) <= 64:
+            longest = self._length_of(port, shapes)
+            return np.full(shape, min(longest, (use.below or _most(port)) - 1))
+        if _MASK.search(port.name) and shape:
+            # Sound whether the model multiplies by it, selects with it or adds it.
+            return np.broadcast_to(np.arange(shape[-1]) < math.ceil(shape[-1] * 0.75), shape)
+        if _POSITION.search(port.name) and shape and (use.below or port.dtype.kind in "iu"):
+            return np.broadcast_to(np.arange(shape[-1]) % (use.below or shape[-1] or 1), shape)
+        if use.below:
+            return random.integers(0, min(use.below, _most(port)), shape)
+        if port.dtype.kind == "f":
+            return _floats(port, shape, use, random)
+        return _integers(port, shape, use, random)
+
+    def _length_of(self, length: Port, shapes: Shapes) -> int:
+        """The flexible or else the longest axis of the input whose name is most like it."""
+        words = set(re.split(r"[\W_]+", length.name.lower()))
+        others = [p for p in self._ports if p.shape and not _LENGTH.search(p.name)]
+        if not others:
+            return self._uses.get(length.name, Use()).positions or 1
+        data = max(others, key=lambda p: len(words & set(re.split(r"[\W_]+", p.name.lower()))))
+        sizes = shapes[data.name]
+        flexible = [size for size, fixed in zip(sizes, data.shape, strict=True) if fixed is None]
+        positions = self._uses.get(length.name, Use()).positions
+        return positions if positions in sizes else max(flexible or sizes)
+
+
+def first_that_runs(runner: Runner, diagnostics: Diagnostics) -> dict[str, Array]:
+    """Sample inputs. A model's default size may be one that it cannot run, so try each."""
+    sampler = Sampler(runner.interface.inputs, runner.model)
+    *earlier, last = sampler.shapes()
+    for shapes in earlier:
+        try:
+            inputs = sampler.inputs(shapes)
+            runner.run(inputs, diagnostics)
+        except SourceError:
+            continue
+        runner.reset()
+        return inputs
+    return sampler.inputs(last)
+
+
+def _shape(port: Port, variant: int) -> tuple[int, ...]:
+    """Depends on the declaration alone, so inputs that are declared alike stay alike."""
+    if None in port.shape and port.enumerated:
+        first = (
+            port.enumerated.index(port.default_shape)
+            if port.default_shape in port.enumerated
+            else 0
+        )
+        others = [index for index in range(len(port.enumerated)) if index != first] or [first]
+        return port.enumerated[(first, others[0], others[len(others) // 2])[variant]]
+    return tuple(
+        _size(port, axis, variant) if size is None else size for axis, size in enumerate(port.shape)
+    )
+
+
+def _size(port: Port, axis: int, variant: int) -> int:
+    usual = port.default_shape[axis] if port.default_shape else None
+    if variant == 0 and usual:
+        return usual
+    low, high = port.ranges[axis] if port.ranges else (1, None)
+    if axis == 0 and len(port.shape) > 1:
+        size = _BATCHES[variant]
+    elif port.ranges:
+        is_audio = len(port.shape) <= 2 and _AUDIO.search(port.name)
+        top = max(usual or 0, 2 * low, _LONGEST_AUDIO if is_audio else _LONGEST)
+        top = min(top, high or top)
+        size = (top, low + (top - low) // 2, top if top != usual else low + (top - low) // 4)[
+            variant
+        ]
+    else:
+        size = _LENGTHS[variant]
+    return min(max(size, low, 1), high or max(size, low))
+
+
+def _most(port: Port) -> int:
+    """How many whole numbers from zero the type holds exactly."""
+    if port.dtype.kind == "f":
+        return 1 << (np.finfo(port.dtype).nmant + 1)
+    return 2 if port.dtype.kind == "b" else min(int(np.iinfo(port.dtype).max) + 1, 1 << 62)
+
+
+def _floats(port: Port, shape: tuple[int, ...], use: Use, random: np.random.Generator) -> Array:
+    if use.positive or _POSITIVE.search(port.name):
+        return random.uniform(0.5, 1.5, shape)
+    values = random.standard_normal(shape, np.float32)
+    if port.kind == "weight" or _WEIGHT.search(port.name):
+        fan_in = math.prod(shape) // max(shape[0], shape[-1], 1) if len(shape) > 1 else 100
+        return np.asarray(values / math.sqrt(max(fan_in, 1)))
+    return np.asarray(values * 0.1) if _AUDIO.search(port.name) else np.asarray(values)
+
+
+def _integers(port: Port, shape: tuple[int, ...], use: Use, random: np.random.Generator) -> Array:
+    if use.is_size:
+        return np.full(shape, 1)
+    if use.is_offset:
+        return np.full(shape, 0)
+    if use.positions and math.prod(shape) < use.positions:
+        return random.integers(use.positions // 2, use.positions, shape)
+    if use.positive:
+        return random.integers(1, 5, shape)
+    if port.dtype.itemsize == 1 and port.dtype.kind != "b":
+        return random.integers(np.iinfo(port.dtype).min, np.iinfo(port.dtype).max + 1, shape)
+    return random.integers(0, 2, shape)

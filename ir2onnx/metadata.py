@@ -1,0 +1,139 @@
+"""What a model says about itself beyond its graph: one JSON document in `metadata_props`."""
+
+from __future__ import annotations
+
+import json
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from irsource.errors import SourceError
+from irsource.program import Interface, Port, Program
+
+KEY = "ir2onnx"
+VERSION = 1
+
+
+@dataclass(frozen=True)
+class ModelInfo:
+    interface: Interface
+    random_weights: bool = False
+
+
+def state_output(name: str) -> str:
+    return f"{name}_out"
+
+
+def describe_port(port: Port) -> dict[str, Any]:
+    """What the graph cannot say about an input. Absent facts have no key."""
+    default = port.default_value
+    facts = {
+        "name": port.name,
+        "kind": port.kind,
+        "default_shape": port.default_shape,
+        "ranges": port.ranges,
+        "enumerated_shapes": port.enumerated,
+        # JSON has no infinities.
+        "default_value": default if default is None or math.isfinite(default) else str(default),
+        "color": port.color,
+        "description": port.description or None,
+    }
+    return {key: _as_lists(fact) for key, fact in facts.items() if fact is not None}
+
+
+def describe_outputs(interface: Interface) -> list[dict[str, str]]:
+    texts = interface.output_descriptions
+    return [
+        {"name": name, "description": texts[name]} if texts.get(name) else {"name": name}
+        for name in interface.outputs
+    ]
+
+
+def describe_states(interface: Interface) -> list[dict[str, str]]:
+    return [
+        {"input": port.name, "output": state_output(port.name)}
+        for port in interface.inputs
+        if port.kind == "state" and state_output(port.name) in interface.outputs
+    ]
+
+
+def write_metadata(
+    program: Program, *, target: str, precision: str, random_weights: bool
+) -> dict[str, str]:
+    interface = program.interface
+    document = {
+        "version": VERSION,
+        "format": program.format,
+        "function": program.function,
+        "target": target,
+        "precision": precision,
+        "random_weights": random_weights,
+        "inputs": [describe_port(port) for port in interface.inputs],
+        "outputs": describe_outputs(interface),
+        "states": describe_states(interface),
+        "labels": list(interface.labels),
+        "about": dict(sorted(interface.about.items())),
+    }
+    return {KEY: json.dumps(document, allow_nan=False)}
+
+
+def read_metadata(
+    properties: Mapping[str, str], inputs: Sequence[Port], outputs: Sequence[str]
+) -> ModelInfo:
+    """Add to the graph's own inputs and outputs what the document says, if there is one."""
+    if KEY not in properties:
+        return ModelInfo(Interface(tuple(inputs), tuple(outputs)))
+    try:
+        document = json.loads(properties[KEY])
+        if document["version"] > VERSION:
+            raise SourceError(
+                f"the model's metadata has version {document['version']}, "
+                f"and this ir2onnx reads up to version {VERSION}",
+                hint="upgrade ir2onnx, or convert the source again with this one",
+            )
+        facts = {entry["name"]: entry for entry in document["inputs"]}
+        interface = Interface(
+            tuple(_with_facts(port, facts.get(port.name, {})) for port in inputs),
+            tuple(outputs),
+            tuple(document["labels"]),
+            {e["name"]: e["description"] for e in document["outputs"] if "description" in e},
+            dict(document["about"]),
+        )
+        return ModelInfo(interface, bool(document["random_weights"]))
+    except (ValueError, LookupError, TypeError, OverflowError, RecursionError) as error:
+        raise SourceError(
+            f"the model's `{KEY}` metadata is damaged: {error!r}", hint="convert the source again"
+        ) from None
+
+
+def _with_facts(port: Port, facts: Mapping[str, Any]) -> Port:
+    def per_axis(items: Sequence[Any]) -> Sequence[Any]:
+        if len(items) != len(port.shape):
+            raise ValueError(f"`{port.name}` has {len(port.shape)} axes")
+        return items
+
+    def shape(sizes: Sequence[Any]) -> tuple[int, ...]:
+        return tuple(map(int, per_axis(sizes)))
+
+    port = replace(
+        port,
+        kind=facts.get("kind", "tensor"),
+        color=facts.get("color"),
+        description=str(facts.get("description", "")),
+    )
+    if "default_shape" in facts:
+        port = replace(port, default_shape=shape(facts["default_shape"]))
+    if "enumerated_shapes" in facts:
+        port = replace(port, enumerated=tuple(map(shape, facts["enumerated_shapes"])))
+    if "ranges" in facts:
+        pairs = per_axis(facts["ranges"])
+        ranges = tuple((int(low), None if high is None else int(high)) for low, high in pairs)
+        port = replace(port, ranges=ranges)
+    if "default_value" in facts:
+        port = replace(port, default_value=float(facts["default_value"]))
+    return port
+
+
+def _as_lists(fact: object) -> object:
+    return [_as_lists(item) for item in fact] if isinstance(fact, tuple) else fact

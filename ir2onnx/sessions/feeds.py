@@ -1,0 +1,111 @@
+"""Checks what a caller gives against a model's inputs."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from ir2onnx.wording import names_text, shape_text
+from irsource.arrays import Array
+from irsource.errors import Diagnostics, SourceError, suggest
+from irsource.program import Interface, Port
+
+
+def checked_feeds(ports: Sequence[Port], given: Mapping[str, object]) -> dict[str, Array]:
+    """Contiguous arrays of the right types, defaults filled in. States may be left out."""
+    by_name, problems = {port.name: port for port in ports}, Diagnostics()
+    feeds = {}
+    for name, value in given.items():
+        with problems.collecting():
+            port = port_named(by_name, name)
+            feeds[name] = _typed(port, value)
+            _check_shape(port, feeds[name].shape)
+    absent = [port for port in ports if port.name not in given and port.kind != "state"]
+    if missing := [port for port in absent if port.default_value is None]:
+        first = missing[0]
+        problems.error(
+            f"no value was given for {names_text(port.name for port in missing)}",
+            hint=f"`{first.name}` is {first.dtype} {shape_text(first.shape)}",
+        )
+    problems.raise_errors()
+    _check_ties(ports, feeds)
+    return feeds | {port.name: filled(port, port.default_value or 0) for port in absent}
+
+
+def port_named(ports: Mapping[str, Port], name: str) -> Port:
+    if name not in ports:
+        raise SourceError(f"there is no input `{name}`", hint=suggest(name, ports, "inputs"))
+    return ports[name]
+
+
+def pinned(interface: Interface, shapes: Mapping[str, tuple[int, ...]]) -> Interface:
+    """Fix flexible sizes of a model that is already converted."""
+    ports = {port.name: port for port in interface.inputs}
+    for name, shape in shapes.items():
+        _check_shape(port_named(ports, name), shape)
+        ports[name] = replace(ports[name], shape=shape)
+    return replace(interface, inputs=tuple(ports.values()))
+
+
+def filled(port: Port, value: float) -> Array:
+    lowest = [max(low, 1) for low, _ in port.ranges] if port.ranges else [1] * len(port.shape)
+    sizes = zip(port.shape, port.default_shape or lowest, strict=True)
+    return np.full([usual if size is None else size for size, usual in sizes], value, port.dtype)
+
+
+def _typed(port: Port, value: object) -> Array:
+    """Floats may be rounded to a narrower float; no other cast may change a value."""
+    try:
+        array = np.asarray(value, order="C")
+    except (ValueError, TypeError, RuntimeError) as error:
+        raise SourceError(f"`{port.name}` is not an array: {error}") from None
+    if array.dtype == port.dtype:
+        return array
+    if array.dtype.kind == "U" and port.dtype.kind in "OU":
+        return array.astype(object)
+    if array.dtype.kind not in "biuf":
+        raise SourceError(f"`{port.name}` must be {port.dtype}, but is {array.dtype}")
+    with np.errstate(all="ignore"):
+        cast = array.astype(port.dtype)
+        rounds = array.dtype.kind == port.dtype.kind == "f"
+        changed = np.isinf(cast) != np.isinf(array) if rounds else cast != array
+    if changed.any():
+        raise SourceError(
+            f"`{port.name}` must be {port.dtype}, which cannot hold its value {array[changed][0]}",
+            hint="--io-precision fp32 widens the inputs" if rounds else "convert the array first",
+        )
+    return cast
+
+
+def _check_shape(port: Port, shape: tuple[int, ...]) -> None:
+    found = f"`{port.name}` has the shape {shape_text(shape)}"
+    pairs = list(zip(port.shape, shape, strict=False))
+    if len(shape) != len(port.shape) or any(want not in (None, got) for want, got in pairs):
+        raise SourceError(f"{found}, but the model takes {shape_text(port.shape)}")
+    if None in port.shape and port.enumerated and shape not in port.enumerated:
+        shapes = ", ".join(map(shape_text, dict.fromkeys(port.enumerated)))
+        raise SourceError(f"{found}, but the model takes only {shapes}")
+    for axis, (low, high) in enumerate(port.ranges or ()):
+        size = shape[axis]
+        if port.shape[axis] is None and (size < low or (high is not None and size > high)):
+            allowed = f"at least {low}" if high is None else f"from {low} to {high}"
+            raise SourceError(f"{found}, but the size of axis {axis} must be {allowed}")
+
+
+def _check_ties(ports: Sequence[Port], feeds: Mapping[str, Array]) -> None:
+    """Entry i of one input's enumerated shapes goes with entry i of the others."""
+    ties: dict[int, dict[str, set[int]]] = {}
+    for port in ports:
+        if port.enumerated and None in port.shape and port.name in feeds:
+            shape = feeds[port.name].shape
+            fitting = {index for index, entry in enumerate(port.enumerated) if entry == shape}
+            ties.setdefault(len(port.enumerated), {})[port.name] = fitting
+    for tied in ties.values():
+        if not set.intersection(*tied.values()):
+            shapes = ", ".join(f"`{name}` {shape_text(feeds[name].shape)}" for name in tied)
+            raise SourceError(
+                f"these shapes do not go together: {shapes}",
+                hint="take the same entry from each input's list, which `ir2onnx inspect` shows",
+            )

@@ -1,0 +1,158 @@
+"""Starts a model on the provider that was asked for, or says why not."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import onnxruntime
+from onnxruntime import InferenceSession
+
+from ir2onnx.options import SessionOptions
+from ir2onnx.sessions.binding import BoundEngine, ReplayEngine
+from ir2onnx.sessions.engine import Engine, HostEngine
+from ir2onnx.sessions.runtime import FAILURES, explanation, running
+from irsource.arrays import Array
+from irsource.errors import Diagnostics, SourceError
+
+_CUDNN_ATTENTION = "8"
+# Failures reach us as exceptions, so the runtime need not print them too.
+_FATAL_ONLY = 4
+
+
+@dataclass(frozen=True)
+class Provider:
+    name: str
+    device: str
+    remedy: str
+
+
+PROVIDERS = {
+    "cpu": Provider("CPUExecutionProvider", "cpu", "upgrade onnxruntime, or convert again"),
+    "cuda": Provider(
+        "CUDAExecutionProvider",
+        "cuda",
+        "it needs an NVIDIA GPU and driver; then `pip uninstall onnxruntime` "
+        'and `pip install "onnxruntime-gpu[cuda,cudnn]"`',
+    ),
+    "coreml": Provider(
+        "CoreMLExecutionProvider",
+        "cpu",
+        "it needs macOS 12 or later, where `pip install onnxruntime` includes it",
+    ),
+}
+
+
+@dataclass(frozen=True)
+class Started:
+    """`engine` takes the names of the model's states."""
+
+    session: InferenceSession
+    engine: Callable[[Sequence[str]], Engine]
+
+
+def require_provider(name: str) -> None:
+    provider = PROVIDERS[name]
+    if provider.name not in onnxruntime.get_available_providers():
+        raise SourceError(f"this onnxruntime has no {name} provider", hint=provider.remedy)
+
+
+def start(path: Path, options: SessionOptions, diagnostics: Diagnostics) -> Started:
+    require_provider(options.provider)
+    if options.provider == "cuda":
+        return _start_cuda(path, options, diagnostics)
+    if options.provider == "coreml":
+        session = _session(path, options, {"ModelFormat": "MLProgram"})
+        _report_cpu_nodes(session, options, frozenset(), diagnostics)
+    else:
+        session = _session(path, options, {})
+    return Started(session, partial(_host_engine, session))
+
+
+def _start_cuda(path: Path, options: SessionOptions, diagnostics: Diagnostics) -> Started:
+    """Take the most that the graph allows: a CUDA graph, else every node on the GPU, else most."""
+    from ir2onnx.sessions.placement import placement_of
+
+    onnxruntime.preload_dlls()
+    placement, device = placement_of(path), PROVIDERS["cuda"].device
+    settings = {"use_tf32": str(int(options.tf32))}
+    if placement.only_contrib_attention:
+        settings["sdpa_kernel"] = _CUDNN_ATTENTION
+    # A replay is one event to the profiler.
+    if placement.replayable and not options.profile:
+        with suppress(SourceError):
+            session = _session(path, options, settings | {"enable_cuda_graph": "1"}, whole=True)
+            return Started(session, partial(ReplayEngine, session, device))
+    try:
+        session = _session(path, options, settings, whole=True)
+    except SourceError:
+        session = _session(path, options, settings)
+        _report_cpu_nodes(session, options, placement.shape_nodes, diagnostics)
+    if placement.bindable:
+        return Started(session, partial(BoundEngine, session, device))
+    return Started(session, partial(_host_engine, session))
+
+
+def _session(
+    path: Path, options: SessionOptions, settings: Mapping[str, str], whole: bool = False
+) -> InferenceSession:
+    """With `whole`, a node that the provider does not take is an error."""
+    provider, config = PROVIDERS[options.provider], onnxruntime.SessionOptions()
+    config.log_severity_level = _FATAL_ONLY
+    config.intra_op_num_threads = options.threads or 0
+    config.add_session_config_entry("session.disable_cpu_ep_fallback", str(int(whole)))
+    if options.provider != "cpu":
+        config.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
+    if not options.spinning:
+        config.add_session_config_entry("session.force_spinning_stop", "1")
+    if options.profile:
+        config.enable_profiling, config.profile_file_prefix = True, str(options.profile)
+    try:
+        session = InferenceSession(
+            path, config, providers=[(provider.name, dict(settings))], enable_fallback=False
+        )
+    except FAILURES as error:
+        raise SourceError(
+            f"ONNX Runtime could not load the model on {options.provider}: {explanation(error)}",
+            hint=provider.remedy,
+        ) from None
+    session.disable_fallback()
+    if provider.name not in session.get_providers():
+        raise SourceError(f"the {options.provider} provider did not start", hint=provider.remedy)
+    return session
+
+
+def _report_cpu_nodes(
+    session: InferenceSession,
+    options: SessionOptions,
+    harmless: frozenset[str],
+    diagnostics: Diagnostics,
+) -> None:
+    parts = session.get_provider_graph_assignment_info()
+    left = Counter(
+        node.op_type
+        for part in parts
+        if part.ep_name != PROVIDERS[options.provider].name
+        for node in part.get_nodes()
+        if node.name not in harmless
+    )
+    if left:
+        listed = ", ".join(f"{count} {op}" for op, count in left.most_common())
+        diagnostics.warn(
+            f"the {options.provider} provider leaves these nodes to the CPU: {listed}",
+            hint=f"--target {options.provider} and --input-shape keep the most on the device",
+        )
+
+
+def _host_engine(session: InferenceSession, states: Sequence[str]) -> Engine:
+    names = [output.name for output in session.get_outputs()]
+
+    def compute(feeds: Mapping[str, Array], diagnostics: Diagnostics) -> dict[str, Array]:
+        with running():
+            return dict(zip(names, session.run(None, dict(feeds)), strict=True))
+
+    return HostEngine(compute, states)

@@ -1,0 +1,50 @@
+"""ONNX Runtime's types and failures, in our terms."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+from onnxruntime import NodeArg
+from onnxruntime.capi import onnxruntime_pybind11_state as native
+
+from irsource.errors import SourceError
+from irsource.program import Port
+
+# Its exception classes share no base of their own.
+FAILURES: tuple[type[Exception], ...] = (
+    RuntimeError,
+    ValueError,
+    *(kind for kind in vars(native).values() if type(kind) is type and issubclass(kind, Exception)),
+)
+_ELEMENT = re.compile(r"tensor\((u?int(?:8|16|32|64)|bool|float16|float|double|string)\)")
+_NUMPY_NAMES = {"float": "float32", "string": "object"}
+_NOISE = re.compile(r"\[ONNXRuntimeError\] : \d+ : \w+ : |\S+\.(?:cc|h|cu):\d+ [^()]*\(.*?\) ")
+
+
+def explanation(error: Exception) -> str:
+    return " ".join(_NOISE.sub("", str(error)).split())
+
+
+@contextmanager
+def running() -> Iterator[None]:
+    try:
+        yield
+    except FAILURES as error:
+        raise SourceError(
+            f"ONNX Runtime could not run the model: {explanation(error)}",
+            hint="check the inputs' sizes and values; a node is named VALUE:LINE after its source",
+        ) from None
+
+
+def port_of(value: NodeArg) -> Port:
+    element = _ELEMENT.fullmatch(value.type)
+    if not element:
+        raise SourceError(
+            f"`{value.name}` has the type {value.type}, which a NumPy array cannot hold",
+            hint="run this model with ONNX Runtime itself",
+        )
+    shape = tuple(size if isinstance(size, int) and size >= 0 else None for size in value.shape)
+    return Port(value.name, np.dtype(_NUMPY_NAMES.get(element[1], element[1])), shape)

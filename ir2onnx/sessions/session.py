@@ -1,0 +1,94 @@
+"""The callable model that `ir2onnx.load` returns."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Mapping
+from contextlib import ExitStack
+from threading import Lock
+from typing import Self
+
+from ir2onnx.boundary import python_call
+from ir2onnx.metadata import state_output
+from ir2onnx.sessions.runner import Runner
+from ir2onnx.wording import counted, names_text
+from irsource.arrays import Array
+from irsource.errors import SourceError
+from irsource.program import Port
+
+
+class Session:
+    """Call it with the inputs by keyword, by position or as one mapping; outputs come by name.
+
+    States start at zero and are carried from call to call. Calls from several threads take turns.
+    """
+
+    def __init__(self, runner: Runner, cleanup: ExitStack) -> None:
+        self._runner = runner
+        self._lock = Lock()
+        self._close = weakref.finalize(self, cleanup.close)
+
+    @property
+    def inputs(self) -> dict[str, Port]:
+        """By name and in order, without the states. Each has a `dtype` and a `shape`."""
+        return {port.name: port for port in self._runner.interface.inputs if port.kind != "state"}
+
+    @property
+    def outputs(self) -> tuple[str, ...]:
+        states = {state_output(port.name) for port in self._runner.states}
+        return tuple(name for name in self._runner.interface.outputs if name not in states)
+
+    @property
+    def labels(self) -> tuple[str, ...] | tuple[int, ...]:
+        """A classifier's labels, in the order of its probabilities."""
+        return self._runner.interface.labels
+
+    @property
+    def state(self) -> dict[str, Array]:
+        """A copy of the states. Pass it with the inputs of a later call to go on from here."""
+        with self._lock:
+            return self._open_runner().state()
+
+    def __call__(self, /, *positional: object, **named: object) -> dict[str, Array]:
+        with python_call() as diagnostics, self._lock:
+            return self._open_runner().run(self._by_name(positional, named), diagnostics)
+
+    def reset(self) -> None:
+        """Set the states to zero."""
+        with self._lock:
+            self._runner.reset()
+
+    def close(self) -> None:
+        """Remove the temporary files now, rather than when the session is collected."""
+        with self._lock:
+            self._close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"<ir2onnx session ({', '.join(self.inputs)}) -> ({', '.join(self.outputs)})>"
+
+    def _open_runner(self) -> Runner:
+        if not self._close.alive:
+            raise SourceError("the session is closed", hint="load the model again")
+        return self._runner
+
+    def _by_name(
+        self, positional: tuple[object, ...], named: dict[str, object]
+    ) -> dict[str, object]:
+        if len(positional) == 1 and isinstance(positional[0], Mapping):
+            given = dict(positional[0])
+        elif len(positional) <= len(self.inputs):
+            given = dict(zip(self.inputs, positional, strict=False))
+        else:
+            raise SourceError(
+                f"the model takes {counted(len(self.inputs), 'input')}, not {len(positional)}",
+                hint=f"they are {names_text(self.inputs)}",
+            )
+        if twice := given.keys() & named.keys():
+            raise SourceError(f"{names_text(sorted(twice))} is given twice")
+        return {str(name): value for name, value in (given | named).items()}

@@ -1,0 +1,26 @@
+"""How shapes, sizes and counts are spelt for people."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+
+def shape_text(shape: Iterable[int | str | None]) -> str:
+    return f"[{', '.join('?' if size is None else str(size) for size in shape)}]"
+
+
+def bytes_text(count: float) -> str:
+    for unit, size in ("GB", 1e9), ("MB", 1e6), ("kB", 1e3):
+        if count >= size:
+            return f"{count / size:.1f} {unit}"
+    return f"{count:.0f} B"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}" + ("" if count == 1 else "s")
+
+
+def names_text(names: Iterable[str], most: int = 8) -> str:
+    listed = [f"`{name}`" for name in names]
+    rest = len(listed) - most
+    return ", ".join(listed[:most]) + (f" and {rest} more" if rest > 0 else "")

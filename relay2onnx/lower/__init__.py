@@ -1,7 +1,16 @@
 """Lowers Relay operators to ONNX. Importing a family registers its operators."""
 
 from relay2onnx.lower import (  # noqa: F401
+    activations,
+    blocks,
+    convolution,
+    dense,
     elementwise,
+    layouts,
+    norms,
+    padding,
+    pooling,
+    resize,
 )
 from relay2onnx.lower.driver import lower, unsupported
 from relay2onnx.lower.registry import op

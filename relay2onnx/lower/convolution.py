@@ -1,0 +1,136 @@
+"""Convolutions in one to three dimensions, forward and transposed, in any layout."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from irsource.arrays import DType
+from irsource.errors import SourceError
+from onnxgen import dims as d
+from onnxgen.builder import Builder
+from onnxgen.graph import Value, fixed
+from relay2onnx.lower.layouts import Image, to_plain
+from relay2onnx.lower.products import Factor, convolve, convolve_transposed
+from relay2onnx.lower.registry import element_type, op
+from relay2onnx.lower.windows import Window, per_axis
+
+
+@dataclass(frozen=True)
+class Convolution:
+    """The attributes that all convolutions share. None stands for the default."""
+
+    image: Image
+    strides: Sequence[int] | None
+    padding: Sequence[int] | None
+    dilation: Sequence[int] | None
+    groups: int
+    channels: int | None
+    kernel_size: Sequence[int] | None
+    kernel_layout: str | None
+    out_layout: str | None
+
+    def plain_weight(self, b: Builder, weight: Value, leading: str) -> tuple[Value, Window]:
+        """The weight with the axes `leading` and then the spatial ones, and its window."""
+        if self.groups < 1:
+            raise SourceError(f"`groups` must be positive, but is {self.groups}")
+        plain = leading + self.image.plain[2:]
+        layout = self.kernel_layout or plain
+        if "G" in layout:
+            weight = to_plain(b, weight, layout, "G" + plain)
+            weight = b.reshape(weight, [weight.dims[0] * weight.dims[1], *weight.dims[2:]])
+        else:
+            weight = to_plain(b, weight, layout, plain)
+        stated = per_axis(self.kernel_size, self.image.spatial, "kernel_size")
+        kernel = weight.dims[2:]
+        if not self.kernel_size:
+            stated = [fixed(size, "the size of the kernel") for size in kernel]
+        elif any(map(d.differ, stated, kernel)):
+            raise SourceError(f"`kernel_size` is {stated}, but the weight's is {d.show(kernel)}")
+        return weight, Window.of(stated, self.strides, self.padding, self.dilation)
+
+    def finish(self, b: Builder, result: Value) -> Value:
+        if self.channels is not None and d.differ(self.channels, result.dims[1]):
+            raise SourceError(
+                f"`channels` is {self.channels}, but the weight gives {result.dims[1]}"
+            )
+        return self.image.leave(b, result, self.out_layout)
+
+    def forward(self, b: Builder, data: Factor, weight: Factor, dtype: DType) -> Value:
+        x = self.image.enter(b, data.value)
+        kernel, window = self.plain_weight(b, weight.value, "OI")
+        if (
+            self.groups > 1
+            and kernel.dims[0] == self.groups
+            and not d.differ(x.dims[1], self.groups)
+        ):
+            # A depthwise weight may be stored as [channels, multiplier, ...].
+            kernel = b.reshape(kernel, [self.groups * kernel.dims[1], 1, *kernel.dims[2:]])
+        data, weight = replace(data, value=x), replace(weight, value=kernel)
+        return self.finish(b, convolve(b, data, weight, window, self.groups, dtype))
+
+    def transposed(
+        self, b: Builder, data: Factor, weight: Factor, extra: Sequence[int] | None, dtype: DType
+    ) -> Value:
+        x = self.image.enter(b, data.value)
+        kernel, window = self.plain_weight(b, weight.value, "IO")
+        data, weight = replace(data, value=x), replace(weight, value=kernel)
+        extra = per_axis(extra, self.image.spatial, "output_padding", 0)
+        result = convolve_transposed(b, data, weight, window, extra, self.groups, dtype)
+        return self.finish(b, result)
+
+
+@op(
+    "nn.conv1d",
+    "nn.conv2d",
+    "nn.conv3d",
+    "nn.contrib_conv2d_NCHWc",
+    "nn.contrib_depthwise_conv2d_NCHWc",
+)
+def conv(
+    b: Builder,
+    data: Value,
+    weight: Value,
+    *,
+    strides: list[int] | None = None,
+    padding: list[int] | None = None,
+    dilation: list[int] | None = None,
+    groups: int = 1,
+    channels: int | None = None,
+    kernel_size: list[int] | None = None,
+    data_layout: str | None = None,
+    kernel_layout: str | None = None,
+    out_layout: str | None = None,
+    out_dtype: str = "",
+) -> Value:
+    image = Image.holding(data, data_layout)
+    shape = Convolution(
+        image, strides, padding, dilation, groups, channels, kernel_size, kernel_layout, out_layout
+    )
+    return shape.forward(b, Factor(data), Factor(weight), element_type(out_dtype, data.dtype))
+
+
+@op("nn.conv1d_transpose", "nn.conv2d_transpose", "nn.conv3d_transpose")
+def conv_transpose(
+    b: Builder,
+    data: Value,
+    weight: Value,
+    *,
+    channels: int | None = None,
+    kernel_size: list[int] | None = None,
+    strides: list[int] | None = None,
+    output_padding: list[int] | None = None,
+    padding: list[int] | None = None,
+    dilation: list[int] | None = None,
+    groups: int = 1,
+    data_layout: str | None = None,
+    kernel_layout: str | None = None,
+    out_layout: str | None = None,
+    out_dtype: str = "",
+) -> Value:
+    image = Image.holding(data, data_layout)
+    shape = Convolution(
+        image, strides, padding, dilation, groups, channels, kernel_size, kernel_layout, out_layout
+    )
+    dtype = element_type(out_dtype, data.dtype)
+    return shape.transposed(b, Factor(data), Factor(weight), output_padding, dtype)

@@ -1,0 +1,74 @@
+"""Matrix products."""
+
+from __future__ import annotations
+
+from irsource.errors import SourceError
+from onnxgen import dims as d
+from onnxgen.builder import Builder
+from onnxgen.graph import Value
+from relay2onnx.lower.layouts import to_plain
+from relay2onnx.lower.products import Factor, multiply
+from relay2onnx.lower.registry import element_type, op
+
+
+def oriented(b: Builder, x: Value, transposed: bool) -> Value:
+    return b.swap_last_axes(x) if transposed else x
+
+
+def check_units(result: Value, units: int | None) -> Value:
+    if units is not None and d.differ(units, result.dims[-1]):
+        raise SourceError(f"`units` is {units}, but the weight gives {result.dims[-1]}")
+    return result
+
+
+@op("nn.matmul")
+def matmul(
+    b: Builder,
+    tensor_a: Value,
+    tensor_b: Value,
+    *,
+    units: int | None = None,
+    out_dtype: str = "",
+    transpose_a: bool = False,
+    transpose_b: bool = False,
+) -> Value:
+    x, y = oriented(b, tensor_a, transpose_a), oriented(b, tensor_b, transpose_b)
+    return check_units(multiply(b, Factor(x), Factor(y), element_type(out_dtype, x.dtype)), units)
+
+
+@op("nn.batch_matmul")
+def batch_matmul(
+    b: Builder,
+    tensor_a: Value,
+    tensor_b: Value,
+    *,
+    out_dtype: str = "",
+    transpose_a: bool = False,
+    transpose_b: bool = False,
+) -> Value:
+    return matmul(
+        b, tensor_a, tensor_b, out_dtype=out_dtype, transpose_a=transpose_a, transpose_b=transpose_b
+    )
+
+
+@op("nn.dense")
+def dense(
+    b: Builder, data: Value, weight: Value, *, units: int | None = None, out_dtype: str = ""
+) -> Value:
+    return matmul(b, data, weight, units=units, out_dtype=out_dtype, transpose_b=True)
+
+
+@op("nn.contrib_dense_pack")
+def dense_pack(
+    b: Builder,
+    data: Value,
+    weight: Value,
+    *,
+    units: int | None = None,
+    out_dtype: str = "",
+    weight_layout: str = "NC",
+) -> Value:
+    if weight_layout == "NC" and weight.rank == 3:  # Releases before 0.8 did not name the layout.
+        weight_layout = f"NC{weight.shape[2]}n"
+    plain = to_plain(b, weight, weight_layout.replace("K", "C").replace("k", "c"), "NC")
+    return dense(b, data, plain, units=units, out_dtype=out_dtype)

@@ -1,0 +1,198 @@
+"""Matrix products and convolutions in a stated result type. Integer ones are exact.
+
+ONNX Runtime's kernels for signed bytes saturate on processors without VNNI, so integer operands
+that span at most 256 values are shifted into uint8. Wider ones use MatMul in the result's type.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from irsource.arrays import DType
+from irsource.errors import SourceError
+from onnxgen import dims as d
+from onnxgen.builder import Builder
+from onnxgen.dims import Dim
+from onnxgen.dtypes import F32, I8, I32, I64, U8
+from onnxgen.graph import Value
+from relay2onnx.lower.windows import Window, pad_spatial, spread
+
+_BYTE = 255
+_CARRIERS = ("Transpose", "Reshape", "Gather", "Slice", "Squeeze", "Unsqueeze")
+
+
+@dataclass(frozen=True)
+class Factor:
+    """Stands for `value - zero`."""
+
+    value: Value
+    zero: int = 0
+
+    def centred(self, b: Builder, dtype: DType) -> Value:
+        value = b.cast(self.value, dtype)
+        return b.Sub(value, self.zero) if self.zero else value
+
+
+def _limits(dtype: DType) -> tuple[int, int]:
+    return (0, 1) if dtype.kind == "b" else (int(np.iinfo(dtype).min), int(np.iinfo(dtype).max))
+
+
+def _bounds(b: Builder, x: Value, depth: int = 12) -> tuple[int, int]:
+    """Limits on the elements. TVM widens bytes and subtracts their zero point before a product."""
+    low, high = widest = _limits(x.dtype)
+    node = x.made_by("Cast", "Sub", "Pad", *_CARRIERS)
+    if x.dtype.itemsize == 1 or not depth:
+        return widest
+    if node and not node[0].is_float:
+        low, high = _bounds(b, node[0], depth - 1)
+        if node.op == "Sub":
+            least, most = _bounds(b, node[1], depth - 1)
+            low, high = low - most, high - least
+        elif node.op == "Pad":
+            least, most = _bounds(b, fill, depth - 1) if (fill := node.optional(2)) else (0, 0)
+            low, high = min(low, least), max(high, most)
+    elif (known := b.known(x)) is not None and known.size:
+        low, high = int(known.min()), int(known.max())
+    return (low, high) if widest[0] <= low and high <= widest[1] else widest
+
+
+def _byte_offset(b: Builder, factor: Factor) -> int | None:
+    """What to subtract so that the elements and the zero all fit uint8."""
+    if factor.value.is_float:
+        return None
+    low, high = _bounds(b, factor.value)
+    low, high = min(low, factor.zero), max(high, factor.zero)
+    return low if high - low <= _BYTE else None
+
+
+def _as_bytes(b: Builder, factor: Factor, offset: int) -> tuple[Value, Value]:
+    x = factor.value
+    if x.dtype == I8:
+        x = b.BitwiseXor(b.cast(x, U8), 128)
+    elif offset:
+        x = b.Sub(b.cast(x, I64 if x.dtype.itemsize > 4 else I32), offset)
+    return b.cast(x, U8), b.constant(factor.zero - offset, U8)
+
+
+def _byte_offsets(
+    b: Builder, x: Factor, y: Factor, terms: Dim, dtype: DType
+) -> tuple[int, int] | None:
+    if dtype.itemsize > 4 and not d.at_most(terms * _BYTE**2, 2**31 - 1):
+        return None
+    first = _byte_offset(b, x)
+    second = None if first is None else _byte_offset(b, y)
+    return None if first is None or second is None else (first, second)
+
+
+def _byte_operands(b: Builder, x: Factor, y: Factor, offsets: tuple[int, int]) -> list[Value]:
+    left, left_zero = _as_bytes(b, x, offsets[0])
+    right, right_zero = _as_bytes(b, y, offsets[1])
+    return [left, right, left_zero, right_zero]
+
+
+def _working_type(dtype: DType) -> DType:
+    """Sums wrap around, so a wider integer gives the same low bits."""
+    return dtype if dtype.kind == "f" else I64 if dtype.itemsize > 4 else I32
+
+
+def multiply(b: Builder, x: Factor, y: Factor, dtype: DType) -> Value:
+    if dtype.kind != "f" and (offsets := _byte_offsets(b, x, y, x.value.dims[-1], dtype)):
+        return b.cast(b.MatMulInteger(*_byte_operands(b, x, y, offsets)), dtype)
+    wide = _working_type(dtype)
+    return b.cast(b.MatMul(x.centred(b, wide), y.centred(b, wide)), dtype)
+
+
+def convolve(
+    b: Builder, x: Factor, weight: Factor, window: Window, groups: int, dtype: DType
+) -> Value:
+    """Channels first, with the weight as `[O, I, *kernel]`. Padding stands for zero."""
+    if min(window.pads) < 0:
+        before, after = ([min(n, 0) for n in side] for side in (window.before, window.after))
+        x = replace(x, value=pad_spatial(b, x.value, before, after))
+        kept = [max(amount, 0) for amount in window.pads]
+        window = Window.of(window.kernel, window.strides, kept, window.dilations)
+    attributes = {**window.attributes, "group": groups}
+    if dtype.kind == "f" and dtype.itemsize <= 4:
+        return b.Conv(x.centred(b, dtype), weight.centred(b, dtype), **attributes)
+    terms = d.product(weight.value.dims[1:])
+    offsets = None if dtype.kind == "f" else _byte_offsets(b, x, weight, terms, dtype)
+    if offsets is None:
+        wide = _working_type(dtype)
+        result = _by_windows(b, x.centred(b, wide), weight.centred(b, wide), window, groups)
+    elif groups > 1 and d.at_most(terms * _BYTE**2, 2**24):
+        # ConvInteger has no depthwise kernel, and fp32 holds every one of these short sums.
+        with b.pinned():
+            result = b.cast(b.Conv(x.centred(b, F32), weight.centred(b, F32), **attributes), I32)
+    else:
+        result = b.ConvInteger(*_byte_operands(b, x, weight, offsets), **attributes)
+    return b.cast(result, dtype)
+
+
+def weigh_windows(b: Builder, windows: Value, weight: Value, groups: int) -> Value:
+    """Finish a convolution whose windows are laid out as `[N, C, *kernel, *counts]`."""
+    batch, channels = windows.dims[:2]
+    outputs, counts = weight.dims[0], windows.dims[weight.rank :]
+    if d.differ(channels, weight.dims[1] * groups) or d.differ(outputs % groups, 0):
+        raise SourceError(
+            f"a weight of shape {d.show(weight.dims)} does not fit "
+            f"{channels} channels in {groups} groups"
+        )
+    terms = d.product(weight.dims[1:])
+    product = b.MatMul(
+        b.reshape(weight, [groups, outputs // groups, terms]),
+        b.reshape(windows, [batch, groups, terms, d.product(counts)]),
+    )
+    return b.reshape(product, [batch, outputs, *counts])
+
+
+def _by_windows(b: Builder, x: Value, weight: Value, window: Window, groups: int) -> Value:
+    return weigh_windows(b, window.gather(b, x), weight, groups)
+
+
+def convolve_transposed(
+    b: Builder,
+    x: Factor,
+    weight: Factor,
+    window: Window,
+    extra: list[int],
+    groups: int,
+    dtype: DType,
+) -> Value:
+    """The weight is `[I, O / groups, *kernel]`, and `extra` is the output padding."""
+    fits = all(0 <= n < stride for n, stride in zip(extra, window.strides, strict=True))
+    if dtype.kind == "f" and dtype.itemsize <= 4 and fits and min(window.pads) >= 0:
+        return b.ConvTranspose(
+            x.centred(b, dtype),
+            weight.centred(b, dtype),
+            **window.attributes,
+            group=groups,
+            output_padding=extra if any(extra) else None,
+        )
+    if not _limits_admit(x):
+        x = Factor(x.centred(b, _working_type(dtype)))
+    data = x.value
+    for axis, stride in enumerate(window.strides, 2):
+        data = spread(b, data, axis, stride, b.scalar(x.zero, data))
+    reach = [extent - 1 for extent in window.extents]
+    padding = [full - cut for full, cut in zip(reach * 2, window.pads, strict=True)]
+    for i, amount in enumerate(extra, len(extra)):
+        padding[i] += amount
+    forward = Window.of(window.kernel, None, padding, window.dilations)
+    flipped = replace(weight, value=_flipped(b, weight.value, groups))
+    return convolve(b, replace(x, value=data), flipped, forward, groups, dtype)
+
+
+def _limits_admit(x: Factor) -> bool:
+    low, high = (-math.inf, math.inf) if x.value.is_float else _limits(x.value.dtype)
+    return low <= x.zero <= high
+
+
+def _flipped(b: Builder, weight: Value, groups: int) -> Value:
+    """The weight of the forward convolution that equals a transposed one."""
+    inputs, outputs, *kernel = weight.dims
+    grouped = b.reshape(weight, [groups, inputs // groups, outputs, d.product(kernel)])
+    mirrored = b.slice(b.transpose(grouped, [0, 2, 1, 3]), 3, step=-1)
+    return b.reshape(mirrored, [groups * outputs, inputs // groups, *kernel])

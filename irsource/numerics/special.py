@@ -46,6 +46,7 @@ def erf(x: Array) -> Array:
             total *= square
         total += _COEFFICIENTS[-1]
         total *= part
+        total[square == _SATURATED**2] *= 2  # The fit alone would leave a tail of one rounding.
         np.tanh(total, out=result[start : start + _CHUNK])
     return result.reshape(x.shape).astype(
         x.dtype if x.dtype.kind == "f" else np.float32, copy=False

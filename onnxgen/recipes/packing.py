@@ -43,6 +43,11 @@ def unpack(
         return b.reshape(values, shape)
 
 
+def reshaped(b: Builder, x: Value, shape: Sequence[int]) -> Value:
+    """A reshape that replaces the one before it, as ONNX Runtime copies a weight for each."""
+    return b.reshape(x.node[0] if x.node and x.node.op == "Reshape" else x, shape)
+
+
 def _rows(b: Builder, stream: Value, bits: int) -> Value:
     """One row of values for each run of bytes that ends where a value does."""
     width = math.lcm(bits, 8) // 8

@@ -1,0 +1,101 @@
+"""Moves between the spatial axes and the channels or the batch, and sliding windows."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from irsource.arrays import Array
+from irsource.errors import SourceError
+from mil2onnx.lower.arguments import require_positive, require_rank
+from mil2onnx.lower.registry import op
+from mil2onnx.lower.windows import Padding
+from onnxgen import dims as d
+from onnxgen.builder import Builder
+from onnxgen.dims import Dim
+from onnxgen.graph import Value
+
+# Up to this many overlapping windows are cut with slices, which copy faster than Gather.
+_MOST_SLICES = 8
+
+
+@op("depth_to_space")
+def depth_to_space(b: Builder, x: Value, block_size: int) -> Value:
+    return b.DepthToSpace(x, blocksize=block_size, mode="DCR")
+
+
+@op("pixel_shuffle")
+def pixel_shuffle(b: Builder, x: Value, upscale_factor: int) -> Value:
+    return b.DepthToSpace(x, blocksize=upscale_factor, mode="CRD")
+
+
+@op("space_to_depth")
+def space_to_depth(b: Builder, x: Value, block_size: int) -> Value:
+    return b.SpaceToDepth(x, blocksize=block_size)
+
+
+def _in_blocks(b: Builder, x: Value, height: int, width: int) -> Value:
+    """[N, C, H, W] as [N, C, H / height, height, W / width, width]."""
+    require_rank(x, 4, exact=True)
+    require_positive(block_size=min(height, width))
+    *outer, rows, columns = x.dims
+    return b.reshape(x, [*outer, rows // height, height, columns // width, width])
+
+
+@op("pixel_unshuffle", since=16)
+def pixel_unshuffle(b: Builder, x: Value, downscale_factor: int) -> Value:
+    y = b.transpose(_in_blocks(b, x, downscale_factor, downscale_factor), [0, 1, 3, 5, 2, 4])
+    return b.reshape(y, [y.dims[0], d.product(y.dims[1:4]), *y.dims[4:]])
+
+
+def _margins(x: Value, block_shape: Sequence[int], amounts: Array) -> Padding:
+    require_rank(x, 4, exact=True)
+    if len(block_shape) != 2 or min(block_shape) < 1 or amounts.size != 4 or amounts.min() < 0:
+        raise SourceError("needs two positive block sizes, and two margins for each of them")
+    before, after = np.reshape(amounts, (2, 2)).T.tolist()
+    return Padding(before, after)
+
+
+@op("space_to_batch")
+def space_to_batch(b: Builder, x: Value, block_shape: list[int], paddings: Array) -> Value:
+    padded = _margins(x, block_shape, paddings).apply(b, x)
+    y = b.transpose(_in_blocks(b, padded, *block_shape), [3, 5, 0, 1, 2, 4])
+    return b.reshape(y, [d.product(y.dims[:3]), *y.dims[3:]])
+
+
+@op("batch_to_space")
+def batch_to_space(b: Builder, x: Value, block_shape: list[int], crops: Array) -> Value:
+    margins = _margins(x, block_shape, crops)
+    blocks = b.reshape(x, [*block_shape, x.dims[0] // math.prod(block_shape), *x.dims[1:]])
+    y = b.transpose(blocks, [2, 3, 4, 0, 5, 1])
+    y = b.reshape(y, [*y.dims[:2], d.product(y.dims[2:4]), d.product(y.dims[4:])])
+    for axis, (before, after) in enumerate(zip(margins.before, margins.after, strict=True), 2):
+        y = b.slice(y, axis, before, -after or None)
+    return y
+
+
+@op("sliding_windows")
+def sliding_windows(b: Builder, x: Value, axis: int, size: int, stride: int = 1) -> Value:
+    axis = x.axis(axis)
+    require_positive(size=size, stride=stride)
+    count = (x.dims[axis] - size) // stride + 1
+    if d.at_most(count, 0):
+        raise SourceError(f"a window of {size} is larger than the axis of {x.dims[axis]}")
+
+    def regrouped(y: Value, axes: int, sizes: Sequence[Dim]) -> Value:
+        return b.reshape(y, [*y.dims[:axis], *sizes, *y.dims[axis + axes :]])
+
+    # Windows are made of whole runs, which are copied at once.
+    run = math.gcd(size, stride)
+    hop, length = stride // run, size // run
+    total = (count - 1) * hop + length
+    runs = regrouped(b.slice(x, axis, 0, total * run), 1, [total, run])
+    if length > _MOST_SLICES:
+        starts = b.unsqueeze(b.Mul(b.arange(count), hop), [1])
+        picked = b.Gather(runs, b.Add(starts, b.arange(length)), axis=axis)
+        return regrouped(picked, 3, [count, size])
+    parts = [b.slice(runs, axis, i, i - length + 1 or None, hop) for i in range(length)]
+    sizes = [*x.dims[:axis], count, size, *x.dims[axis + 1 :]]
+    return b.refine(b.concat(parts, axis + 1), sizes)

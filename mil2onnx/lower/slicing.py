@@ -1,0 +1,183 @@
+"""Reading and writing slices."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from irsource.errors import SourceError
+from mil2onnx.lower.arguments import Entry, entries, known_sizes, require_length, vector
+from mil2onnx.lower.registry import op
+from onnxgen import dims as d
+from onnxgen.builder import END, Builder
+from onnxgen.dims import Dim
+from onnxgen.dtypes import I64
+from onnxgen.graph import Value
+from onnxgen.shape_rules import OPEN_END, slice_count
+
+
+@dataclass(frozen=True)
+class _Cut:
+    """`start:stop:step` along one axis, as ONNX's Slice reads it."""
+
+    start: Entry
+    stop: Entry
+    step: int = 1
+
+    def is_whole(self, size: Dim) -> bool:
+        return (self.start, self.step) == (0, 1) and self.stop in (size, END)
+
+
+def _python_cut(size: Dim, start: Entry | None, stop: Entry | None, step: int) -> _Cut:
+    if step == 0:
+        raise SourceError("a slice cannot have a stride of 0")
+    if isinstance(size, int) and isinstance(start, int | None) and isinstance(stop, int | None):
+        taken = range(size)[start:stop:step]
+        if len(taken) < 2:
+            return _Cut(taken[0], taken[0] + 1) if taken else _Cut(0, 0)
+        return _Cut(taken.start, -END if taken.stop < 0 else taken.stop, step)
+    if stop is None or (step > 0 and isinstance(stop, int) and stop >= OPEN_END):
+        stop = END if step > 0 else -END
+    return _Cut((0 if step > 0 else -1) if start is None else start, stop, step)
+
+
+def _cut_from(b: Builder, size: Dim, start: Entry, length: Entry) -> _Cut:
+    """`length` elements from `start`, which counts from the end if it is negative."""
+    if isinstance(start, Value) or not (d.at_least(start, 0) or d.at_most(start, -1)):
+        position = vector(b, [start])
+        start = b.Where(b.Less(position, 0), b.Add(position, [size]), position)
+    elif d.at_most(start, -1):
+        start = start + size
+    if length == -1:
+        return _Cut(start, END)
+    if isinstance(length, Value):
+        return _Cut(start, b.Where(b.Less(length, 0), END, b.Add(length, vector(b, [start]))))
+    return _Cut(start, b.Add(start, [length]) if isinstance(start, Value) else start + length)
+
+
+def _cuts(
+    b: Builder,
+    x: Value,
+    begin: Value,
+    end: Value,
+    stride: list[int] | None,
+    **masks: list[bool] | None,
+) -> tuple[list[_Cut], list[int]]:
+    """A cut for each axis, and the axes that are indexed rather than sliced."""
+    starts, stops = entries(b, begin), entries(b, end)
+    require_length(x.rank, begin=starts, end=stops, stride=stride, **masks)
+    no_start, no_stop, indexed = (mask or [False] * x.rank for mask in masks.values())
+    cuts = []
+    for axis, size in enumerate(x.dims):
+        start = None if no_start[axis] else starts[axis]
+        if indexed[axis]:
+            if isinstance(start, int) and d.at_most(size, max(start, -start - 1)):
+                raise SourceError(f"index {start} is out of range for an axis of size {size}")
+            cuts.append(_cut_from(b, size, start or 0, 1))
+        else:
+            stop = None if no_stop[axis] else stops[axis]
+            cuts.append(_python_cut(size, start, stop, stride[axis] if stride else 1))
+    return cuts, [axis for axis in range(x.rank) if indexed[axis]]
+
+
+def _sliced(b: Builder, x: Value, cuts: Sequence[_Cut]) -> Value:
+    partial = {axis: cut for axis, cut in enumerate(cuts) if not cut.is_whole(x.dims[axis])}
+    if not partial:
+        return x
+    steps = [cut.step for cut in partial.values()]
+    y = b.Slice(
+        x,
+        vector(b, [cut.start for cut in partial.values()]),
+        vector(b, [cut.stop for cut in partial.values()]),
+        list(partial),
+        None if set(steps) == {1} else steps,
+    )
+    return b.refine(y, list(map(_length, x.dims, cuts)))
+
+
+def _length(size: Dim, cut: _Cut) -> Dim | None:
+    if isinstance(cut.start, Value) or isinstance(cut.stop, Value):
+        return None
+    return slice_count(size, cut.start, cut.stop, cut.step)
+
+
+@op("slice_by_index")
+def slice_by_index(
+    b: Builder,
+    x: Value,
+    begin: Value,
+    end: Value,
+    stride: list[int] | None = None,
+    begin_mask: list[bool] | None = None,
+    end_mask: list[bool] | None = None,
+    squeeze_mask: list[bool] | None = None,
+) -> Value:
+    masks = {"begin_mask": begin_mask, "end_mask": end_mask, "squeeze_mask": squeeze_mask}
+    cuts, indexed = _cuts(b, x, begin, end, stride, **masks)
+    return b.squeeze(_sliced(b, x, cuts), indexed)
+
+
+@op("slice_by_size")
+def slice_by_size(b: Builder, x: Value, begin: Value, size: Value) -> Value:
+    starts, lengths = entries(b, begin), entries(b, size)
+    require_length(x.rank, begin=starts, size=lengths)
+    cuts = [_cut_from(b, *axis) for axis in zip(x.dims, starts, lengths, strict=True)]
+    sizes = [None if length == -1 else length for length in known_sizes(lengths)]
+    return b.refine(_sliced(b, x, cuts), sizes)
+
+
+@op("slice_update", since=18)
+def slice_update(
+    b: Builder,
+    x: Value,
+    update: Value,
+    begin: Value,
+    end: Value,
+    stride: list[int] | None = None,
+    begin_mask: list[bool] | None = None,
+    end_mask: list[bool] | None = None,
+    squeeze_mask: list[bool] | None = None,
+) -> Value:
+    masks = {"begin_mask": begin_mask, "end_mask": end_mask, "squeeze_mask": squeeze_mask}
+    cuts, indexed = _cuts(b, x, begin, end, stride, **masks)
+    update = b.unsqueeze(update, indexed)
+    lengths = list(map(_length, x.dims, cuts))
+    if update.rank != x.rank or any(
+        length is not None and d.differ(length, size)
+        for length, size in zip(lengths, update.dims, strict=True)
+    ):
+        raise SourceError(
+            f"an update of shape {d.show(update.dims)} does not fit a slice of {d.show(lengths)}"
+        )
+    partial = [axis for axis, cut in enumerate(cuts) if not cut.is_whole(x.dims[axis])]
+    if not partial:
+        return update
+    # The axes after the last partial one are written whole, as rows.
+    count = partial[-1] + 1
+    rows = b.reshape(x, [d.product(x.dims[:count]), *x.dims[count:]])
+    numbers = b.unsqueeze(_row_numbers(b, x.dims[:count], cuts[:count]), [-1])
+    return b.reshape(b.ScatterND(rows, numbers, update), x.dims)
+
+
+def _row_numbers(b: Builder, sizes: Sequence[Dim], cuts: Sequence[_Cut]) -> Value:
+    """The row-major position of each element of a slice."""
+    numbers = b.constant(0, I64)
+    for size, cut in zip(sizes, cuts, strict=True):
+        numbers = b.Add(b.unsqueeze(b.Mul(numbers, size), [-1]), _sliced(b, b.arange(size), [cut]))
+    return numbers
+
+
+@op("crop")
+def crop(b: Builder, x: Value, crop_height: list[int], crop_width: list[int]) -> Value:
+    require_length(2, crop_height=crop_height, crop_width=crop_width)
+    if min(*crop_height, *crop_width) < 0:
+        raise SourceError("cannot crop by a negative amount")
+    cuts = [_Cut(first, -last or END) for first, last in (crop_height, crop_width)]
+    return _sliced(b, x, [*[_Cut(0, END)] * x.axis(-2), *cuts])
+
+
+@op("reverse")
+def reverse(b: Builder, x: Value, axes: list[int] | None = None) -> Value:
+    flipped = range(x.rank) if axes is None else [x.axis(axis) for axis in axes]
+    cuts = [_Cut(-1, -END, -1) if axis in flipped else _Cut(0, END) for axis in range(x.rank)]
+    return b.refine(_sliced(b, x, cuts), x.dims)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import bz2
+import errno
 import gzip
 import lzma
 import re
@@ -31,17 +32,15 @@ _COMPRESSIONS: dict[bytes, Callable[[Path], gzip.GzipFile | bz2.BZ2File | lzma.L
 _DAMAGE = (
     zipfile.BadZipFile,
     tarfile.TarError,
-    gzip.BadGzipFile,
     lzma.LZMAError,
     zlib.error,
     EOFError,
     ValueError,
     OverflowError,
     RuntimeError,  # A password, or a method that zipfile lacks.
-    FileExistsError,
-    IsADirectoryError,
-    NotADirectoryError,
+    OSError,
 )
+_NO_ROOM = (errno.ENOSPC, errno.EFBIG)
 _BY_HAND = "if you trust the archive, unpack it yourself and give the folder"
 
 
@@ -93,6 +92,8 @@ class _Unpacker:
             else:
                 self._decompress(head)
         except _DAMAGE as error:
+            if isinstance(error, OSError) and error.errno in _NO_ROOM:
+                raise
             raise SourceError(
                 f"cannot unpack {self._archive}: {error}",
                 hint="if the archive is cut off, download it again; else unpack it yourself",

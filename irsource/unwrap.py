@@ -24,9 +24,11 @@ _WINDOW = 1 << 18
 _LONGEST_PREFIX = 200
 
 _STRING = r'"(?:[^"\\\r\n]++|\\.)*+"'
+_QUOTED = rf"{_STRING}|//[^\r\n]*+"
 _COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
+_COLOUR_IN_CODE = re.compile(rf"{_QUOTED}|(?P<sign>\x1b)")
 _PAGE = re.compile(
-    rf"{_STRING}|(?P<sign><(?:!doctype html|html|body|pre|code|table)[\s>])", re.IGNORECASE
+    rf"{_QUOTED}|(?P<sign><(?:!doctype html|html|body|pre|code|table)[\s>])", re.IGNORECASE
 )
 _TAG = re.compile(
     r"<!--.*?(?:-->|\Z)|<(script|style|head)[\s>].*?(?:</\1>|\Z)"
@@ -35,10 +37,8 @@ _TAG = re.compile(
     r"|[ou]l|li|h\d|meta)(?:\s[^<>]*+)?>",
     re.IGNORECASE | re.DOTALL,
 )
-_ENTITY = re.compile(r"&(?:amp;)*+(#\d{1,7}|#[xX][0-9a-fA-F]{1,6}|[a-z]{2,6});|&amp;")
-_ENTITY_IN_CODE = re.compile(
-    rf"{_STRING}|//[^\r\n]*+|(?P<sign>&(?:amp;)*(?:lt|gt|quot|nbsp|#\d+|#[xX][0-9a-fA-F]+);)"
-)
+_ENTITY = re.compile(r"&(?:#\d{1,7}|#[xX][0-9a-fA-F]{1,6}|[a-z]{2,6});")
+_ENTITY_IN_CODE = re.compile(rf"{_QUOTED}|(?P<sign>&(?:amp;)*(?:lt|gt|quot|nbsp|#\w+);)")
 _ESCAPED_BODY = re.compile(r"[^\r\n{]*+(?:\{[^\r\n{]*+){0,40}?\{(?:\\r)?\\n")
 _ESCAPE = re.compile(r"""\\([nrt"'\\])""")
 _ESCAPES = {"n": "\n", "r": "\r", "t": "\t"}
@@ -71,8 +71,7 @@ def read_source(path: Path, name: str | None = None) -> Source:
 def unwrap(source: Source) -> Source:
     for step in (
         _without_colours,
-        _without_tags,
-        _without_entities,
+        _without_html,
         _without_lookalikes,
         _without_escapes,
         _without_line_prefixes,
@@ -117,22 +116,25 @@ def _shows_sign(source: Source, pattern: re.Pattern[str]) -> bool:
 
 
 def _without_colours(source: Source) -> Source:
-    return _without(source, _COLOUR) if "\x1b" in source.text else source
+    return _without(source, _COLOUR) if _shows_sign(source, _COLOUR_IN_CODE) else source
 
 
-def _without_tags(source: Source) -> Source:
-    if not _shows_sign(source, _PAGE):
-        return source
-    tags = _TAG.finditer(source.text)
-    return _edited(source, ((*tag.span(), "\n" if tag["newline"] else "") for tag in tags))
+def _without_html(source: Source) -> Source:
+    if _shows_sign(source, _PAGE):
+        tags = _TAG.finditer(source.text)
+        source = _unescaped(
+            _edited(source, ((*t.span(), "\n" if t["newline"] else "") for t in tags))
+        )
+    # Some sites escape a text that is escaped already.
+    for _ in range(2):
+        if _shows_sign(source, _ENTITY_IN_CODE):
+            source = _unescaped(source)
+    return source
 
 
-def _without_entities(source: Source) -> Source:
-    page = _shows_sign(Source("", source.original), _PAGE)
-    if not (page or _shows_sign(source, _ENTITY_IN_CODE)):
-        return source
+def _unescaped(source: Source) -> Source:
     entities = _ENTITY.finditer(source.text)
-    return _edited(source, ((*e.span(), html.unescape(f"&{e[1] or 'amp'};")) for e in entities))
+    return _edited(source, ((*found.span(), html.unescape(found[0])) for found in entities))
 
 
 def _without_lookalikes(source: Source) -> Source:

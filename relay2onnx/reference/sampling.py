@@ -1,0 +1,96 @@
+"""Reads images at positions between their pixels."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from itertools import product
+from typing import Literal
+
+import numpy as np
+
+from irsource.arrays import Array
+from relay2onnx.reference.common import in_layout, op
+
+# For one axis: whole positions, each with its weight.
+Taps = list[tuple[Array, Array]]
+PaddingMode = Literal["zeros", "border", "reflection"]
+
+
+def linear_taps(positions: Array) -> Taps:
+    below = np.floor(positions)
+    return [(below, 1 - (positions - below)), (below + 1, positions - below)]
+
+
+def cubic_taps(positions: Array, alpha: float) -> Taps:
+    """Keys' kernel, on the four nearest pixels."""
+    below = np.floor(positions)
+    taps = []
+    for offset in (-1, 0, 1, 2):
+        gap = np.abs(positions - below - offset)
+        near = ((alpha + 2) * gap - (alpha + 3)) * gap * gap + 1
+        far = alpha * (((gap - 5) * gap + 8) * gap - 4)
+        taps.append((below + offset, near if offset in (0, 1) else far))
+    return taps
+
+
+def _weighted(image: Array, taps: Sequence[Taps]) -> Array:
+    """`image` is `[C, ...]`, with `taps` for each other axis. Outside it there are zeros."""
+    total = np.zeros((), image.dtype)
+    for corner in product(*taps):
+        places = [
+            np.clip(whole, 0, size - 1)
+            for (whole, _), size in zip(corner, image.shape[1:], strict=True)
+        ]
+        shares = [share * (whole == at) for (whole, share), at in zip(corner, places, strict=True)]
+        pixels = image[(slice(None), *(np.nan_to_num(at).astype(np.int64) for at in places))]
+        total = total + pixels * math.prod(shares)
+    return total
+
+
+def linear_samples(image: Array, positions: Sequence[Array]) -> Array:
+    return _weighted(image, [linear_taps(along_axis) for along_axis in positions])
+
+
+def _brought_inside(positions: Array, size: int, mode: PaddingMode, align_corners: bool) -> Array:
+    if mode == "zeros":
+        return positions
+    if mode == "reflection":
+        start, length = (0.0, max(size - 1, 1)) if align_corners else (-0.5, size)
+        positions = start + length - np.abs(np.abs(positions - start) % (2 * length) - length)
+    return np.clip(positions, 0, size - 1)
+
+
+@op("image.grid_sample")
+def grid_sample(
+    x: Array,
+    grid: Array,
+    *,
+    method: Literal["bilinear", "nearest", "bicubic"] = "bilinear",
+    layout: str = "",
+    padding_mode: PaddingMode = "zeros",
+    align_corners: bool = True,
+) -> Array:
+    """`grid` is `[N, rank, ...]`, and its first plane runs along the last axis."""
+
+    def taps(plane: Array, size: int) -> Taps:
+        at = (plane + 1) * (size - 1) / 2 if align_corners else (plane + 1) * size / 2 - 0.5
+        rule = size, padding_mode, align_corners
+        if method == "bicubic":
+            return [(_brought_inside(whole, *rule), w) for whole, w in cubic_taps(at, -0.75)]
+        at = _brought_inside(at, *rule)
+        return linear_taps(at) if method == "bilinear" else [(np.rint(at), np.ones_like(at))]
+
+    def apply(images: Array) -> Array:
+        pairs = zip(images, grid, strict=True)
+        sampled = [_weighted(i, list(map(taps, planes[::-1], i.shape[1:]))) for i, planes in pairs]
+        return np.array(sampled, x.dtype)
+
+    return in_layout(x, x.ndim - 2, layout, apply)
+
+
+@op("image.affine_grid")
+def affine_grid(theta: Array, *, target_shape: list[int]) -> Array:
+    rows, columns = np.meshgrid(*(np.linspace(-1, 1, size) for size in target_shape), indexing="ij")
+    points = np.stack([columns, rows, np.ones_like(rows)])
+    return np.tensordot(theta, points, 1).astype(theta.dtype)

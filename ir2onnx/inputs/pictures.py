@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from ir2onnx.sessions.feeds import allowed_size
 from ir2onnx.wording import shape_text
 from irsource.arrays import Array
 from irsource.errors import Diagnostics, SourceError
@@ -83,9 +84,4 @@ def _size(port: Port, axis: int, height: int, width: int) -> tuple[int, int]:
     if None in port.shape and port.enumerated:
         sizes = [(shape[axis], shape[axis + 1]) for shape in port.enumerated]
         return min(sizes, key=lambda size: abs(size[0] - height) + abs(size[1] - width))
-    return nearest_size(port, axis, height), nearest_size(port, axis + 1, width)
-
-
-def nearest_size(port: Port, axis: int, size: int) -> int:
-    low, high = port.ranges[axis] if port.ranges else (1, None)
-    return port.shape[axis] or min(max(size, low), high or max(size, low))
+    return allowed_size(port, axis, height), allowed_size(port, axis + 1, width)

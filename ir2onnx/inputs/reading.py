@@ -84,7 +84,7 @@ def read_inputs(
 
 def _numbers(text: str, port: Port) -> Array:
     try:
-        array = np.squeeze(np.array(json.loads(f"[{text}]")))
+        array = np.array(json.loads(f"[{text}]" if "," in text and "[" not in text else text))
     except (ValueError, RecursionError):
         raise SourceError(f"`{text}` is neither a file nor a list of numbers") from None
     return array.reshape((1,) * (len(port.shape) - array.ndim) + array.shape)

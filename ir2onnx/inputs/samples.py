@@ -11,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
+from ir2onnx.sessions.feeds import allowed_size
 from ir2onnx.sessions.runner import Runner
 from ir2onnx.wording import shape_text
 from irsource.arrays import Array
@@ -110,8 +111,8 @@ class Sampler:
 def first_that_runs(runner: Runner, diagnostics: Diagnostics) -> dict[str, Array]:
     """Sample inputs. A model's default size may be one that it cannot run, so try each."""
     sampler = Sampler(runner.interface.inputs, runner.model)
-    *earlier, last = sampler.shapes()
-    for shapes in earlier:
+    candidates = sampler.shapes()
+    for shapes in candidates if len(candidates) > 1 else ():
         try:
             inputs = sampler.inputs(shapes)
             runner.run(inputs, diagnostics)
@@ -119,41 +120,34 @@ def first_that_runs(runner: Runner, diagnostics: Diagnostics) -> dict[str, Array
             continue
         runner.reset()
         return inputs
-    return sampler.inputs(last)
+    return sampler.inputs(candidates[0])
 
 
 def _shape(port: Port, variant: int) -> tuple[int, ...]:
     """Depends on the declaration alone, so inputs that are declared alike stay alike."""
-    if None in port.shape and port.enumerated:
-        first = (
-            port.enumerated.index(port.default_shape)
-            if port.default_shape in port.enumerated
-            else 0
-        )
-        others = [index for index in range(len(port.enumerated)) if index != first] or [first]
-        return port.enumerated[(first, others[0], others[len(others) // 2])[variant]]
+    if None in port.shape and (entries := port.enumerated):
+        first = entries.index(port.default_shape) if port.default_shape in entries else 0
+        others = [index for index in range(len(entries)) if index != first] or [first]
+        return entries[(first, others[0], others[len(others) // 2])[variant]]
     return tuple(
         _size(port, axis, variant) if size is None else size for axis, size in enumerate(port.shape)
     )
 
 
 def _size(port: Port, axis: int, variant: int) -> int:
-    usual = port.default_shape[axis] if port.default_shape else None
-    if variant == 0 and usual:
-        return usual
+    usual = [port.default_shape[axis]] if port.default_shape else []
     low, high = port.ranges[axis] if port.ranges else (1, None)
     if axis == 0 and len(port.shape) > 1:
-        size = _BATCHES[variant]
+        tried = _BATCHES
     elif port.ranges:
         is_audio = len(port.shape) <= 2 and _AUDIO.search(port.name)
-        top = max(usual or 0, 2 * low, _LONGEST_AUDIO if is_audio else _LONGEST)
-        top = min(top, high or top)
-        size = (top, low + (top - low) // 2, top if top != usual else low + (top - low) // 4)[
-            variant
-        ]
+        top = max(*usual, 2 * low, _LONGEST_AUDIO if is_audio else _LONGEST)
+        reach = min(top, high or top) - low
+        tried = (low + reach, low + reach // 2, low + reach // 4)
     else:
-        size = _LENGTHS[variant]
-    return min(max(size, low, 1), high or max(size, low))
+        tried = _LENGTHS
+    sizes = list(dict.fromkeys(allowed_size(port, axis, size) for size in (*usual, *tried)))
+    return sizes[variant % len(sizes)]
 
 
 def _most(port: Port) -> int:

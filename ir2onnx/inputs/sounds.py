@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ir2onnx.inputs.pictures import nearest_size
+from ir2onnx.sessions.feeds import allowed_size
 from ir2onnx.wording import shape_text
 from irsource.arrays import Array
 from irsource.errors import Diagnostics, SourceError
@@ -55,7 +55,7 @@ def _length(port: Port, axis: int, length: int) -> int:
     if None in port.shape and port.enumerated:
         lengths = sorted(shape[axis] for shape in port.enumerated)
         return next((allowed for allowed in lengths if allowed >= length), lengths[-1])
-    return nearest_size(port, axis, length)
+    return allowed_size(port, axis, length)
 
 
 def read_wav(path: Path) -> tuple[Array, int]:

@@ -49,10 +49,18 @@ def pinned(interface: Interface, shapes: Mapping[str, tuple[int, ...]]) -> Inter
     return replace(interface, inputs=tuple(ports.values()))
 
 
+def allowed_size(port: Port, axis: int, size: int) -> int:
+    """The size nearest to `size` that an axis may have."""
+    fixed = port.shape[axis]
+    low, high = port.ranges[axis] if port.ranges else (1, None)
+    size = max(size, low, 1)
+    return min(size, high or size) if fixed is None else fixed
+
+
 def filled(port: Port, value: float) -> Array:
-    lowest = [max(low, 1) for low, _ in port.ranges] if port.ranges else [1] * len(port.shape)
-    sizes = zip(port.shape, port.default_shape or lowest, strict=True)
-    return np.full([usual if size is None else size for size, usual in sizes], value, port.dtype)
+    usual = port.default_shape or [1] * len(port.shape)
+    shape = [allowed_size(port, axis, size) for axis, size in enumerate(usual)]
+    return np.full(shape, value, port.dtype)
 
 
 def _typed(port: Port, value: object) -> Array:

@@ -1,4 +1,4 @@
-"""The pipeline from a lowered graph to an ONNX model."""
+"""From a lowered graph to an ONNX model, with a record of what was done."""
 
 from __future__ import annotations
 
@@ -12,8 +12,8 @@ from irsource.weights import Weight
 from onnxgen.builder import Builder
 from onnxgen.export import export
 from onnxgen.graph import Value
-from onnxgen.options import WORKING_OPSET, CompileOptions
-from onnxgen.passes.widening import widen, widen_interface
+from onnxgen.options import CompileOptions
+from onnxgen.pipeline import transform
 from onnxgen.rewriting import Decision, Rewrite, Rewriter
 
 FUSIONS = {
@@ -50,12 +50,8 @@ def compile_graph(b: Builder, outputs: Mapping[str, Value], options: CompileOpti
     graph = b.main
     graph.set_outputs(list(outputs.values()))
     graph.remove_dead_nodes()
-    if options.io_precision == "fp32":
-        widen_interface(b)
-    if options.arithmetic != "source":
-        widen(b)
     rewriter = Rewriter(b, options.rewrite_limit)
-    opset = WORKING_OPSET
+    opset = transform(rewriter, options)
     exported = export(graph, list(outputs), opset)
     kinds = (FUSIONS.get(node.op.rpartition(".")[2]) for node in graph.walk())
     fusions = dict(sorted(Counter(kind for kind in kinds if kind).items()))

@@ -249,7 +249,8 @@ def symbolic_items(
     """The result of shape arithmetic as an array of sizes, if it can be told."""
     if op == "Shape" and inputs[0] is not None:
         return np.array(inputs[0].dims[attrs.get("start", 0) : attrs.get("end")], object)
-    holds_sizes = dtype.kind in "iu" and dtype.itemsize >= 4
+    # coremltools passes sizes through 16 bits, where a cast out of range has no defined result.
+    holds_sizes = dtype.kind in "iu" and dtype.itemsize >= 2
     if op not in _ON_SIZES or not (holds_sizes or (dtype.kind == "b" and op != "Cast")):
         return None
     if all(value is None or value.items is None for value in inputs):

@@ -34,7 +34,8 @@ def attribute(op: str, name: str, value: Any) -> AttributeProto:
         value = value.item()
     kind = None
     if defs.has(op, WORKING_OPSET) and name in defs.get_schema(op, WORKING_OPSET).attributes:
-        kind = int(defs.get_schema(op, WORKING_OPSET).attributes[name].type)
+        declared = defs.get_schema(op, WORKING_OPSET).attributes[name].type
+        kind = getattr(AttributeProto, str(declared).rpartition(".")[2])
     if kind == AttributeProto.FLOAT:
         value = float(value)
     elif kind == AttributeProto.FLOATS:

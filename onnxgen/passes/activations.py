@@ -1,0 +1,84 @@
+"""Finds GELU and softmax that are spelt out."""
+
+from __future__ import annotations
+
+import math
+
+from onnxgen.builder import Builder
+from onnxgen.dtypes import F64
+from onnxgen.graph import Node, Value
+from onnxgen.passes.algebra import (
+    DEEPEST,
+    affine_of,
+    is_close,
+    polynomial_of,
+    product_of,
+    reduction_of,
+    uncast,
+)
+from onnxgen.rewriting import Declined, rule
+
+_ROOT = math.sqrt(2 / math.pi)
+# The argument of each function, as a polynomial in x.
+_GATES = {"Erf": [0, math.sqrt(0.5)], "Tanh": [0, _ROOT, 0, 0.044715 * _ROOT]}
+
+
+def _ancestors(value: Value) -> list[Value]:
+    """The values that `value` is computed from by arithmetic, the nearest first."""
+    found = [uncast(value)]
+    for current in found:
+        if len(found) > 4 * DEEPEST:
+            break
+        if node := current.made_by("Add", "Sub", "Mul", "Div", "Pow"):
+            found += [uncast(operand) for operand in node.operands if not operand.is_constant]
+    return list(dict.fromkeys(found))
+
+
+@rule("Mul", "Div", fusion="gelu")
+def fuse_gelu(b: Builder, node: Node) -> Value | Declined | None:
+    """x times (1 + gate), with the half anywhere."""
+    for factor in product_of(node.output).powers:
+        gate = affine_of(factor)
+        function = gate.value.made_by(*_GATES)
+        if function is None or gate.scale != gate.offset:
+            continue
+        for x in _ancestors(function[0]):
+            product = product_of(node.output, leaves=[x, factor])
+            if product.powers == {x: 1, factor: 1} and x.dims == node.output.dims:
+                return _gelu(b, node, x, function, 2 * gate.scale * product.coefficient)
+    return None
+
+
+def _gelu(b: Builder, node: Node, x: Value, function: Node, scale: float) -> Value | Declined:
+    found, meant = polynomial_of(function[0], x), _GATES[function.op]
+    if (
+        found is None
+        or len(found) != len(meant)
+        or not all(is_close(a, z, function) for a, z in zip(found, meant, strict=True))
+    ):
+        return Declined(f"the argument of {function.op} does not have GELU's constants")
+    if x.dtype == F64:
+        return Declined("ONNX Runtime has no fp64 kernel for it")
+    result = b.Gelu(x, approximate="tanh" if function.op == "Tanh" else None)
+    return b.cast(result if scale == 1 else b.Mul(result, scale), node.output.dtype)
+
+
+@rule("Mul", "Div")
+def fuse_softmax(b: Builder, node: Node) -> Value | None:
+    """exp(x - max) / sum. Without the maximum the source may overflow, so that is left alone."""
+    product = product_of(node.output)
+    by_power = {power: factor for factor, power in product.powers.items()}
+    if product.coefficient != 1 or sorted(product.powers.values()) != [-1, 1]:
+        return None
+    exp, total = by_power[1].made_by("Exp"), reduction_of(by_power[-1], "ReduceSum")
+    if exp is None or total is None or total.operand is not exp.output or len(total.axes) != 1:
+        return None
+    shifted = uncast(exp[0]).made_by("Sub")
+    peak = reduction_of(shifted[1], "ReduceMax") if shifted else None
+    if not shifted or not peak or (peak.operand, peak.axes) != (uncast(shifted[0]), total.axes):
+        return None
+    result = b.Softmax(b.cast(shifted[0], exp.output.dtype), axis=total.axes[0])
+    return b.reshape(b.cast(result, node.output.dtype), node.output.dims)
+
+
+RULES = [fuse_gelu, fuse_softmax]

@@ -1,0 +1,176 @@
+"""Finds attention: a product, scales and masks, a softmax, and a product with the values."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from onnxgen.graph import Node, Value
+from onnxgen.passes.algebra import affine_step, scalar_of
+from onnxgen.passes.tracing import VIEWS, advance
+from onnxgen.rewriting import Declined
+from onnxgen.views import Factor, View, size_of
+
+LONGEST_PATH = 14
+# A node, and which of its inputs carries the scores.
+Hop = tuple[Node, int]
+
+
+@dataclass(frozen=True)
+class Bias:
+    """`scale * value` is added to the scores, which at that point have the layout `view`."""
+
+    value: Value
+    scale: float
+    view: View
+
+
+@dataclass(frozen=True)
+class Fill:
+    """Scores stay where `condition == keep_when`, and become `number` elsewhere."""
+
+    condition: Value
+    keep_when: bool
+    number: float
+    view: View
+
+
+@dataclass
+class Match:
+    """`keys_last` says which way round the first product is; `side` is the softmax's in the second.
+
+    `view` is the layout of the scores as they enter the second product. The numbers in `masks`
+    are as the softmax sees them. `zeroed` is a Fill that follows the softmax.
+    """
+
+    first: Node
+    view: View
+    side: int
+    scale: float = 1.0
+    keys_last: bool = True
+    masks: list[Bias | Fill] = field(default_factory=list)
+    zeroed: Fill | None = None
+
+    def rescale(self, factor: float) -> None:
+        self.scale *= factor
+        self.masks = [
+            Bias(mask.value, mask.scale * factor, mask.view)
+            if isinstance(mask, Bias)
+            else Fill(mask.condition, mask.keep_when, mask.number * factor, mask.view)
+            for mask in self.masks
+        ]
+
+
+def _carriers(node: Node) -> list[int]:
+    """The inputs through which scores may pass."""
+    if node.pinned:
+        return []
+    if step := affine_step(node):
+        return [node.inputs.index(step.value)]
+    if node.op == "Where":
+        return [side for side in (1, 2) if scalar_of(node[3 - side]) is not None]
+    return {"Add": [0, 1], "Sub": [0], **{op: [0] for op in VIEWS}}.get(node.op, [])
+
+
+def _path(value: Value, goal: str, residual: bool = True) -> tuple[Node, list[Hop]] | None:
+    """The nearest `goal` above `value`, and the way down from it."""
+    pending: list[tuple[Value, list[Hop]]] = [(value, [])]
+    for current, hops in pending:
+        node = current.node
+        if node is None or len(hops) > LONGEST_PATH or len(pending) > 4 * LONGEST_PATH:
+            continue
+        if current.made_by(goal):
+            return node, hops
+        if residual or node.op not in ("Add", "Sub"):
+            pending += [(node[index], [(node, index), *hops]) for index in _carriers(node)]
+    return None
+
+
+def find_attention(second: Node) -> Match | Declined | None:
+    """The attention that ends in the product `second`; None if no softmax feeds it."""
+    for side in 0, 1:
+        if after := _path(second[side], "Softmax", residual=False):
+            return _match(second, side, *after)
+    return None
+
+
+def _match(second: Node, side: int, softmax: Node, after: list[Hop]) -> Match | Declined:
+    found = _path(softmax[0], "MatMul")
+    if found is None:
+        return Declined("the softmax does not follow a product through scales and masks alone")
+    first, before = found
+    passed = [first, *(node for node, _ in before), softmax, *(node for node, _ in after)]
+    if not all(node.output.has_one_user for node in passed) or second[0] is second[1]:
+        return Declined("the scores or their softmax have another user")
+    if min(operand.rank for operand in (*first.operands, *second.operands)) < 2:
+        return Declined("one of its products has a vector operand")
+    match = Match(first, View.of(first.output.dims), side)
+    for node, index in before:
+        if declined := _follow(match, node, index):
+            return declined
+    rank, keys = first.output.rank, match.view.axes[softmax.attrs.get("axis", -1)]
+    if not keys or keys not in (match.view.from_axis(rank - 1), match.view.from_axis(rank - 2)):
+        return Declined("the softmax is not over the rows or columns of the first product")
+    match.keys_last = keys[0].path[0] == rank - 1
+    for node, index in after:
+        if declined := _follow_probabilities(match, node, index):
+            return declined
+    return _check_layout(match) or match
+
+
+def _follow(match: Match, node: Node, index: int) -> Declined | None:
+    if node.op in VIEWS:
+        view = advance(match.view, node)
+        sizes = [size_of(match.view.from_axis(axis)) for axis in range(match.first.output.rank)]
+        if view is None or not view.keeps_axes_of(sizes):
+            return Declined("a reshape mixes the axes of the scores")
+        match.view = view
+        return None
+    if declined := _follow_broadcast(match, node):
+        return declined
+    if step := affine_step(node):  # A softmax ignores an offset, but a Fill before it would not.
+        if step.offset and any(isinstance(mask, Fill) for mask in match.masks):
+            return Declined("a constant is added to masked scores")
+        match.rescale(step.scale)
+    elif node.op == "Where":
+        number = scalar_of(node[3 - index])
+        assert number is not None
+        match.masks.append(Fill(node[0], index == 1, number, match.view))
+    else:
+        match.masks.append(Bias(node[1 - index], 1 if node.op == "Add" else -1, match.view))
+    return None
+
+
+def _follow_broadcast(match: Match, node: Node) -> Declined | None:
+    """A mask's flexible size is often equal to the scores' without that being provable."""
+    dims = node.output.dims
+    view = View(((),) * (len(dims) - len(match.view.axes)) + match.view.axes)
+    for axis, (factors, size) in enumerate(zip(view.axes, dims, strict=True)):
+        if view.dims[axis] != size:
+            if len(factors) != 1:
+                return Declined("a mask is larger than the scores")
+            view = view.with_axis(axis, (Factor(size, factors[0].path),))
+    match.view = view
+    return None
+
+
+def _follow_probabilities(match: Match, node: Node, index: int) -> Declined | None:
+    if node.op in (*VIEWS, "Cast"):
+        return _follow(match, node, index)
+    if node.op == "Where" and scalar_of(node[3 - index]) == 0 and match.zeroed is None:
+        fills = [mask for mask in match.masks if isinstance(mask, Fill)]
+        if [(f.condition, f.keep_when, f.view) for f in fills] == [
+            (node[0], index == 1, match.view)
+        ]:
+            match.zeroed = fills[0]
+            return None
+    return Declined(f"{node.op} changes the probabilities after the softmax")
+
+
+def _check_layout(match: Match) -> Declined | None:
+    rank, view = match.first.output.rank, match.view
+    rows, columns = view.from_axis(rank - 2), view.from_axis(rank - 1)
+    queries, keys = (rows, columns) if match.keys_last else (columns, rows)
+    wanted = (keys, queries) if match.side else (queries, keys)
+    if view.axes[-2:] != wanted or not View(view.axes[:-2]).is_reshape:
+        return Declined("the second product does not sum over the axis of the softmax")
+    return None

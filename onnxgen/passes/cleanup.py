@@ -1,0 +1,173 @@
+"""Removes nodes that do nothing, and gives equal computations one spelling."""
+
+from __future__ import annotations
+
+from itertools import accumulate, pairwise
+
+from onnxgen.builder import Builder
+from onnxgen.dims import symbols_in
+from onnxgen.dtypes import is_lossless
+from onnxgen.evaluation import items_of
+from onnxgen.graph import Node, Value
+from onnxgen.passes.algebra import is_filled_with, scalar_of
+from onnxgen.passes.tracing import VIEWS, stretch_of
+from onnxgen.rewriting import rule
+from onnxgen.shape_rules import BROADCASTING, broadcast_dims
+
+
+@rule("Cast", "Identity")
+def drop_idle_cast(b: Builder, node: Node) -> Value | None:
+    return node[0] if node[0].dtype == node.output.dtype else None
+
+
+@rule("Cast")
+def skip_lossless_cast(b: Builder, node: Node) -> Value | None:
+    inner = node[0].made_by("Cast")
+    if inner is None or not is_lossless(inner[0].dtype, inner.output.dtype):
+        return None
+    # From a float, a cast to a narrow integer need not wrap as it does from an integer.
+    if inner.output.is_float != inner[0].is_float and not is_lossless(
+        inner[0].dtype, node.output.dtype
+    ):
+        return None
+    return b.cast(inner[0], node.output.dtype)
+
+
+@rule("Add", "Sub", "Mul", "Div", "Pow")
+def drop_neutral_operand(b: Builder, node: Node) -> Value | None:
+    neutral = 0 if node.op in ("Add", "Sub") else 1
+    for side in (0, 1) if node.op in ("Add", "Mul") else (0,):
+        if node[side].dims == node.output.dims and is_filled_with(node[1 - side], neutral):
+            return node[side]
+    return None
+
+
+@rule("Pow")
+def square_by_multiplying(b: Builder, node: Node) -> Value | None:
+    is_square = scalar_of(node[1]) == 2 and node[0].dims == node.output.dims
+    return b.Mul(node[0], node[0]) if is_square else None
+
+
+@rule("Expand", "Tile")
+def drop_single_repeat(b: Builder, node: Node) -> Value | None:
+    is_single = node[0].size == node.output.size != 0
+    return b.reshape(node[0], node.output.dims) if is_single else None
+
+
+@rule("Concat")
+def drop_empty_parts(b: Builder, node: Node) -> Value | None:
+    parts = [part for part in node.operands if part.dims[node.attrs["axis"]] != 0]
+    is_shorter = len(parts) == 1 or 0 < len(parts) < len(node.inputs)
+    return b.concat(parts, node.attrs["axis"]) if is_shorter else None
+
+
+@rule("Slice")
+def drop_whole_slice(b: Builder, node: Node) -> Value | None:
+    steps = items_of(node[4]) if node.optional(4) else [1]
+    is_whole = steps is not None and set(steps) <= {1} and node[0].dims == node.output.dims
+    return node[0] if is_whole else None
+
+
+@rule("Pad")
+def drop_empty_padding(b: Builder, node: Node) -> Value | None:
+    return node[0] if is_filled_with(node[1], 0) else None
+
+
+@rule("Where")
+def take_certain_branch(b: Builder, node: Node) -> Value | None:
+    for flag, chosen in (True, node[1]), (False, node[2]):
+        if chosen.dims == node.output.dims and is_filled_with(node[0], flag):
+            return chosen
+    return None
+
+
+@rule(*BROADCASTING - {"PRelu"})
+def broadcast_implicitly(b: Builder, node: Node) -> Value | None:
+    operands = node.operands
+    for index, operand in enumerate(operands):
+        if expand := operand.made_by("Expand"):
+            others = [*operands[:index], expand[0], *operands[index + 1 :]]
+            if tuple(broadcast_dims(*(other.dims for other in others))) == node.output.dims:
+                return b.op(node.op, *others, **node.attrs)
+    return None
+
+
+@rule("MatMul")
+def broadcast_batch_implicitly(b: Builder, node: Node) -> Value | None:
+    for side in 0, 1:
+        expand, other = node[side].made_by("Expand"), node[1 - side]
+        same_matrix = expand and expand[0].rank > 1 and expand[0].dims[-2:] == node[side].dims[-2:]
+        if expand and same_matrix and other.rank > 1 and other.dims[:-2] == node.output.dims[:-2]:
+            return b.MatMul(other, expand[0]) if side else b.MatMul(expand[0], other)
+    return None
+
+
+@rule("Split")
+def split_into_slices(b: Builder, node: Node) -> list[Value] | None:
+    axis = node[0].axis(node.attrs.get("axis", 0))
+    sizes = [value.dims[axis] for value in node.outputs]
+    if not all(isinstance(size, int) for size in (*sizes, node[0].dims[axis])):
+        return None
+    return [b.slice(node[0], axis, *ends) for ends in pairwise([0, *accumulate(sizes)])]
+
+
+@rule("Gather")
+def pick_by_slicing(b: Builder, node: Node) -> Value | None:
+    """One fixed index into a view becomes a slice, which can then move ahead of the view."""
+    x, indices = node[0], items_of(node[1])
+    if x.is_constant or not x.made_by(*VIEWS) or indices is None or len(indices) != 1:
+        return None
+    axis = x.axis(node.attrs.get("axis", 0))
+    index, size = indices[0], x.dims[axis]
+    if not isinstance(index, int) or not isinstance(size, int) or not -size <= index < size:
+        return None
+    return b.reshape(b.slice(x, axis, index % size, index % size + 1), node.output.dims)
+
+
+@rule("Slice")
+def merge_slices(b: Builder, node: Node) -> Value | None:
+    outer = stretch_of(node.output)
+    inner = stretch_of(node[0]) if outer else None
+    if outer is None or inner is None or inner.axis != outer.axis:
+        return None
+    return b.slice(inner.base, inner.axis, inner.start + outer.start, inner.start + outer.stop)
+
+
+@rule("Shape")
+def read_sizes_at_their_origin(b: Builder, node: Node) -> Value | None:
+    """A Shape keeps its operand alive and counts as a user, which would block other rewrites."""
+    sizes = items_of(node.output)
+    if sizes is None:
+        return None
+    origins = {b.symbols.witness(atom)[0] for size in sizes for atom in symbols_in(size)}
+    return None if node[0] in origins else b.sizes(sizes)
+
+
+@rule("Reshape")
+def fix_target_shape(b: Builder, node: Node) -> Value | None:
+    """Computed target shapes mostly come down to a constant with a -1 or a 0."""
+    if node[1].is_constant or items_of(node[1]) is None:
+        return None
+    result = b.reshape(node[0], node.output.dims)
+    reshape = result.made_by("Reshape")
+    return result if result is node[0] or (reshape and reshape[1].is_constant) else None
+
+
+RULES = [
+    drop_idle_cast,
+    skip_lossless_cast,
+    drop_neutral_operand,
+    square_by_multiplying,
+    drop_single_repeat,
+    drop_empty_parts,
+    drop_whole_slice,
+    drop_empty_padding,
+    take_certain_branch,
+    broadcast_implicitly,
+    broadcast_batch_implicitly,
+    split_into_slices,
+    pick_by_slicing,
+    merge_slices,
+    read_sizes_at_their_origin,
+    fix_target_shape,
+]

@@ -1,0 +1,121 @@
+"""Folds biases, scales, batch norms and zero padding into the convolutions beside them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from onnxgen.builder import Builder
+from onnxgen.dtypes import F32
+from onnxgen.evaluation import items_of
+from onnxgen.graph import Node, Value
+from onnxgen.passes.algebra import is_filled_with
+from onnxgen.rewriting import rule
+
+
+@dataclass(frozen=True)
+class ChannelMap:
+    """`x * scale + offset`, each a vector over axis 1 or absent."""
+
+    x: Value
+    scale: Value | None
+    offset: Value | None
+
+
+def _channel_vector(b: Builder, value: Value, x: Value) -> Value | None:
+    dims = (1,) * (x.rank - value.rank) + value.dims
+    if value.rank > x.rank or x.rank < 3 or any(n != 1 for n in (dims[0], *dims[2:])):
+        return None
+    if dims[1] not in (1, x.dims[1]) or not isinstance(x.dims[1], int):
+        return None
+    return b.expand(b.reshape(value, [dims[1]]), [x.dims[1]])
+
+
+def _channel_map(b: Builder, node: Node, x: Value) -> ChannelMap | None:
+    """`node` as a map of its operand `x`, whose parameters are constants."""
+    others = [operand for operand in node.operands if operand is not x]
+    if len(others) != len(node.inputs) - 1 or not all(other.is_constant for other in others):
+        return None
+    if node.op == "BatchNormalization":
+        gamma, beta, mean, variance = (b.cast(other, x.dtype) for other in others)
+        scale = b.Div(gamma, b.Sqrt(b.Add(variance, node.attrs.get("epsilon", 1e-5))))
+        return ChannelMap(x, scale, b.Sub(beta, b.Mul(mean, scale)))
+    vector = _channel_vector(b, others[0], x)
+    if vector is None or (node.op == "Sub" and node[0] is not x):
+        return None
+    if node.op == "Mul":
+        return ChannelMap(x, vector, None)
+    return ChannelMap(x, None, vector if node.op == "Add" else b.Neg(vector))
+
+
+def _along(b: Builder, vector: Value, axis: int, weight: Value) -> Value:
+    return b.reshape(vector, [-1, *[1] * (weight.rank - axis - 1)])
+
+
+@rule("Add", "Sub", "Mul", "BatchNormalization")
+def fold_into_convolution_before(b: Builder, node: Node) -> Value | None:
+    x = next((value for value in node.operands[:2] if value.made_by("Conv", "ConvTranspose")), None)
+    if x is None or x.node is None or not x.has_one_user or len(node.outputs) > 1:
+        return None
+    layer = x.node
+    weight, bias = layer[1], layer.optional(2)
+    is_first_bias = node.op == "Add" and bias is None
+    # Combining parameters in fp16 would round them again.
+    if not is_first_bias and (x.dtype != F32 or not all(v.is_constant for v in layer.operands[1:])):
+        return None
+    if (found := _channel_map(b, node, x)) is None:
+        return None
+    if found.scale:
+        if not weight.has_one_user or (layer.op != "Conv" and layer.attrs.get("group", 1) != 1):
+            return None
+        weight = b.Mul(weight, _along(b, found.scale, layer.op != "Conv", weight))
+        bias = bias and b.Mul(bias, found.scale)
+    if found.offset:
+        bias = b.Add(bias, found.offset) if bias else found.offset
+    with b.at(layer.site):
+        return b.op(layer.op, layer[0], weight, bias, **layer.attrs)
+
+
+@rule("Conv")
+def fold_into_convolution_after(b: Builder, node: Node) -> Value | None:
+    """An offset can move only into a convolution that does not pad, as padding would miss it."""
+    before = node[0].made_by("Mul", "BatchNormalization")
+    weight, bias = node[1], node.optional(2)
+    if (
+        before is None
+        or not node[0].has_one_user
+        or node[0].dtype != F32
+        or not weight.has_one_user
+    ):
+        return None
+    if node.attrs.get("group", 1) != 1 or not all(v.is_constant for v in node.operands[1:]):
+        return None
+    pads = any(node.attrs.get("pads", ())) or node.attrs.get("auto_pad", "").startswith("SAME")
+    x = next((operand for operand in before.operands[:2] if not operand.is_constant), None)
+    if x is None or x.dims != node[0].dims or (pads and before.op != "Mul"):
+        return None
+    found = _channel_map(b, before, x)
+    if found is None or found.scale is None:
+        return None
+    if found.offset:
+        spread = b.Mul(weight, _along(b, found.offset, 1, weight))
+        shift = b.reduce("ReduceSum", spread, range(1, weight.rank), keepdims=False)
+        bias = b.Add(bias, shift) if bias else shift
+    return b.Conv(x, b.Mul(weight, _along(b, found.scale, 1, weight)), bias, **node.attrs)
+
+
+@rule("Conv")
+def fold_zero_padding(b: Builder, node: Node) -> Value | None:
+    pad, rank = node[0].made_by("Pad"), node[0].rank
+    if pad is None or pad.attrs.get("mode", "constant") != "constant" or "auto_pad" in node.attrs:
+        return None
+    amounts = [n for n in items_of(pad[1]) or () if isinstance(n, int) and n >= 0]
+    if len(amounts) != 2 * rank or pad.optional(3) or any(amounts[:2] + amounts[rank : rank + 2]):
+        return None
+    if pad.optional(2) and not is_filled_with(pad[2], 0):
+        return None
+    extra = amounts[2:rank] + amounts[rank + 2 :]
+    pads = [a + z for a, z in zip(node.attrs.get("pads", [0] * len(extra)), extra, strict=True)]
+    return b.Conv(pad[0], *node.inputs[1:], **{**node.attrs, "pads": pads})
+
+
+RULES = [fold_into_convolution_before, fold_into_convolution_after, fold_zero_padding]

@@ -1,0 +1,79 @@
+"""Shortens runs of reshapes and transposes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from itertools import pairwise
+
+from onnxgen.builder import Builder
+from onnxgen.graph import Node, Value
+from onnxgen.passes.tracing import (
+    RESHAPES,
+    VIEWS,
+    apply_steps,
+    apply_view,
+    stretch_of,
+    trace,
+    traces,
+)
+from onnxgen.rewriting import rule
+from onnxgen.views import Factor
+
+
+def _cost(ops: Iterable[str]) -> int:
+    """A transpose copies; a reshape only costs a node."""
+    return sum(100 if op == "Transpose" else 1 for op in ops)
+
+
+def _removable(nodes: Sequence[Node]) -> list[str]:
+    """The operators that go when the last of `nodes` does."""
+    ops = [nodes[-1].op]
+    for node in reversed(nodes[:-1]):
+        if not node.output.has_one_user:
+            break
+        ops.append(node.op)
+    return ops
+
+
+@rule(*VIEWS)
+def shorten_view_chain(b: Builder, node: Node) -> Value | None:
+    for found in traces(node.output)[:-1]:
+        steps = found.view.spelling(found.base.dims)
+        saved = _cost(_removable(found.nodes)) - _cost(op for op, _ in steps)
+        if saved > 0 or (saved == 0 and len(steps) < len(found.nodes)):
+            return apply_steps(b, found.base, steps)
+    return None
+
+
+@rule(*RESHAPES)
+def merge_reshapes(b: Builder, node: Node) -> Value | None:
+    """For sizes that a view cannot follow."""
+    if node[0].dims == node.output.dims:
+        return node[0]
+    inner = node[0].made_by(*RESHAPES)
+    if inner is None or inner[0].size != node.output.size:
+        return None
+    return b.reshape(inner[0], node.output.dims)
+
+
+@rule("Concat")
+def rejoin_slices(b: Builder, node: Node) -> Value | None:
+    """Consecutive slices of a tensor, each viewed alike and joined, are one view of it."""
+    parts = [trace(part) for part in node.operands]
+    stretches = [stretch for part in parts if (stretch := stretch_of(part.base))]
+    if len(stretches) < len(parts) or any(
+        (a.base, a.axis, a.stop) != (z.base, z.axis, z.start) for a, z in pairwise(stretches)
+    ):
+        return None
+    first, axis = stretches[0], node.output.axis(node.attrs["axis"])
+    whole = b.slice(first.base, first.axis, first.start, stretches[-1].stop)
+    if axis == first.axis and not any(part.nodes for part in parts):
+        return whole
+    view, dims = parts[0].view, parts[0].base.dims
+    if any((p.view, p.base.dims) != (view, dims) for p in parts) or not view.keeps_axes_of(dims):
+        return None
+    which_part = Factor(len(parts), (first.axis - 0.5,))
+    return apply_view(b, whole, view.with_axis(axis, (which_part, *view.axes[axis])))
+
+
+RULES = [shorten_view_chain, merge_reshapes, rejoin_slices]

@@ -1,0 +1,139 @@
+"""Makes each linear layer one Gemm on [tokens, channels].
+
+Rank 2 lets the bias join the product, reads a transposed weight in place, and keeps ONNX Runtime
+from forming its slow CPU kernel for skip and norm.
+"""
+
+from __future__ import annotations
+
+from itertools import pairwise
+
+from onnxgen.builder import Builder
+from onnxgen.dims import product
+from onnxgen.dtypes import F16
+from onnxgen.graph import Node, Value
+from onnxgen.passes.algebra import is_filled_with
+from onnxgen.passes.tracing import is_free_after, stretch_of, traces
+from onnxgen.rewriting import rule
+
+MOST_PARTS = 3
+
+
+def _is_transposed(matrix: Value) -> bool:
+    return any(
+        not found.view.is_reshape and found.view.transposed((1, 0)).is_reshape
+        for found in traces(matrix)
+    )
+
+
+def gemm(b: Builder, rows: Value, weight: Value, bias: Value | None, transposed: bool) -> Value:
+    return b.Gemm(rows, weight, bias, transB=transposed or None)
+
+
+def plain_gemm(value: Value) -> Node | None:
+    """The Gemm that makes `value`, if it has no scales and its bias, if any, is a vector."""
+    node = value.made_by("Gemm")
+    if node is None or set(node.attrs) - {"transB"}:
+        return None
+    return node if not node.optional(2) or node[2].dims == value.dims[1:] else None
+
+
+@rule("MatMul")
+def multiply_at_rank_two(b: Builder, node: Node) -> Value | None:
+    x, weight = node.operands
+    if not x.is_float or x.rank < 2 or weight.rank < 2 or product(weight.dims[:-2]) != 1:
+        return None
+    if x.is_constant or not weight.is_static or 0 in (x.size, weight.size):
+        return None
+    weight = b.reshape(weight, weight.dims[-2:])
+    transposed = _is_transposed(weight)
+    rows = b.reshape(x, [product(x.dims[:-1]), x.dims[-1]])
+    result = gemm(b, rows, b.swap_last_axes(weight) if transposed else weight, None, transposed)
+    return b.reshape(result, node.output.dims)
+
+
+@rule("Conv")
+def pointwise_convolution_on_tokens(b: Builder, node: Node) -> Value | None:
+    """A 1x1 convolution whose input was just transposed from channels-last (Apple's layout)."""
+    x, weight, attrs = node[0], node[1], node.attrs
+    if product(weight.dims[2:]) != 1 or attrs.get("group", 1) != 1 or any(attrs.get("pads", ())):
+        return None
+    channels_last = (0, *range(2, x.rank), 1)
+    if set(attrs.get("strides", [1])) != {1} or not weight.is_static or x.dims[1] == 1:
+        return None
+    if product(x.dims[2:]) == 1 or not is_free_after(x, channels_last):
+        return None
+    x = b.transpose(x, channels_last)
+    rows = b.reshape(x, [product(x.dims[:-1]), x.dims[-1]])
+    result = gemm(b, rows, b.reshape(weight, weight.dims[:2]), node.optional(2), True)
+    return b.move_axis(b.reshape(result, [*x.dims[:-1], weight.dims[0]]), -1, 1)
+
+
+def _row_vector(b: Builder, value: Value, like: Value) -> Value | None:
+    """`value` as one number per column of `like`, if it is the same for every row."""
+    if product(value.dims[:-1]) != 1 or value.rank > 2 or value is like:
+        return None
+    return b.expand(b.reshape(value, [value.size]), like.dims[1:])
+
+
+@rule("Add", "Mul")
+def absorb_into_gemm(b: Builder, node: Node) -> Value | None:
+    for side in 0, 1:
+        result, other = node[side], node[1 - side]
+        layer = plain_gemm(result)
+        if layer is None or not result.has_one_user or result.dims != node.output.dims:
+            continue
+        weight, bias, transposed = layer[1], layer.optional(2), bool(layer.attrs.get("transB"))
+        is_first_bias = node.op == "Add" and bias is None and (other.is_constant or other.rank < 2)
+        # Combining parameters in fp16 would round them again.
+        all_constant = all(value.is_constant for value in (other, *layer.operands[1:]))
+        if not is_first_bias and (result.dtype == F16 or not all_constant):
+            continue
+        if (vector := _row_vector(b, other, result)) is None:
+            continue
+        if node.op == "Add":
+            bias = b.Add(bias, vector) if bias else vector
+        elif weight.has_one_user:
+            weight = b.Mul(weight, b.unsqueeze(vector, [1]) if transposed else vector)
+            bias = bias and b.Mul(bias, vector)
+        else:
+            continue
+        with b.at(layer.site):
+            return gemm(b, layer[0], weight, bias, transposed)
+    return None
+
+
+@rule("Gemm")
+def drop_zero_bias(b: Builder, node: Node) -> Value | None:
+    return b.Gemm(node[0], node[1], **node.attrs) if is_filled_with(node.optional(2), 0) else None
+
+
+@rule("Slice")
+def split_packed_projection(b: Builder, node: Node) -> Value | None:
+    """Slicing the weights of a packed QKV layer saves copying its results apart."""
+    stretch, layer = stretch_of(node.output), plain_gemm(node[0])
+    if stretch is None or layer is None or stretch.axis != 1 or not layer[1].is_constant:
+        return None
+    users = node[0].users if len(node[0].uses) <= MOST_PARTS else []
+    parts = [stretch_of(user.output) if user.outputs else None for user in users]
+    if not parts or not all(part and part.axis == 1 for part in parts):
+        return None
+    ends = sorted((part.start, part.stop) for part in parts if part)
+    # One row is quickly copied, and is better served by one pass over the weights.
+    if any(a[1] > z[0] for a, z in pairwise(ends)) or node[0].dims[0] == 1:
+        return None
+    transposed, bias = bool(layer.attrs.get("transB")), layer.optional(2)
+    weight = b.slice(layer[1], 0 if transposed else 1, stretch.start, stretch.stop)
+    with b.at(layer.site):
+        return gemm(
+            b, layer[0], weight, bias and b.slice(bias, 0, stretch.start, stretch.stop), transposed
+        )
+
+
+RULES = [
+    multiply_at_rank_two,
+    pointwise_convolution_on_tokens,
+    absorb_into_gemm,
+    drop_zero_bias,
+    split_packed_projection,
+]

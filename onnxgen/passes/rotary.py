@@ -1,0 +1,91 @@
+"""Finds rotary position embedding: x * cos + rotate_half(x) * sin."""
+
+from __future__ import annotations
+
+from itertools import permutations
+
+import numpy as np
+
+from onnxgen.builder import Builder
+from onnxgen.dtypes import F16, F32
+from onnxgen.evaluation import items_of, small_contents
+from onnxgen.graph import Node, Value
+from onnxgen.passes.algebra import affine_of
+from onnxgen.passes.tracing import RESHAPES, Stretch, is_free_after, stretch_of
+from onnxgen.rewriting import Declined, rule
+
+LARGEST_TABLE_READ = 1 << 24
+SWAP_HEADS_AND_SEQUENCE = (0, 2, 1, 3)
+
+
+def _rotated(value: Value) -> Value | None:
+    """The x of which `value` is concat(-x[..., half:], x[..., :half])."""
+    node = value.made_by("Concat")
+    if node is None or len(node.inputs) != 2 or value.axis(node.attrs["axis"]) != value.rank - 1:
+        return None
+    negated, lower = affine_of(node[0]), stretch_of(node[1])
+    if lower is None or (negated.scale, negated.offset) != (-1, 0):
+        return None
+    x, half = lower.base, lower.stop
+    halves = Stretch(x, x.rank - 1, 0, half), Stretch(x, x.rank - 1, half, 2 * half)
+    return x if (lower, stretch_of(negated.value)) == halves and x.dims == value.dims else None
+
+
+def _has_equal_halves(table: Value) -> bool:
+    """Whether the last axis provably holds the same numbers twice."""
+    while table.rank and isinstance(width := table.dims[-1], int) and width % 2 == 0:
+        if (array := small_contents(table, LARGEST_TABLE_READ)) is not None:
+            return bool(np.array_equal(array[..., : width // 2], array[..., width // 2 :]))
+        if (node := table.made_by("Concat")) and table.axis(node.attrs["axis"]) == table.rank - 1:
+            return len(node.inputs) == 2 and node[0] is node[1]
+        node = table.made_by("Cos", "Sin", "Cast", "Gather", "Slice", "Expand", *RESHAPES)
+        scaled = affine_of(table).value
+        if scaled is not table:
+            table = scaled
+        elif node and node[0].dims[-1:] == (width,) and not _reorders_last_axis(node):
+            table = node[0]
+        else:
+            break
+    return False
+
+
+def _reorders_last_axis(node: Node) -> bool:
+    if node.op == "Gather":
+        return node[0].axis(node.attrs.get("axis", 0)) == node[0].rank - 1
+    return node.op == "Slice" and bool(node.optional(4)) and set(items_of(node[4]) or [0]) != {1}
+
+
+@rule("Add", fusion="rotary_embedding")
+def fuse_rotary_embedding(b: Builder, node: Node) -> Value | Declined | None:
+    for straight, crossed in permutations(operand.made_by("Mul") for operand in node.operands):
+        for turned, sin in permutations(crossed.operands) if straight and crossed else ():
+            x = _rotated(turned)
+            if x is not None and straight and x in straight.inputs:
+                return _rotary(b, node, x, straight[1] if straight[0] is x else straight[0], sin)
+    return None
+
+
+def _rotary(b: Builder, node: Node, x: Value, cos: Value, sin: Value) -> Value | Declined:
+    if x.rank != 4 or node.output.rank != 4 or x.dtype not in (F16, F32):
+        return Declined("it is not applied to a rank-4 tensor of fp16 or fp32")
+    if not (_has_equal_halves(cos) and _has_equal_halves(sin)):
+        return Declined("the two halves of its tables cannot be proven equal")
+    dims = node.output.dims
+    tables = [b.reshape(t, (1,) * (4 - t.rank) + t.dims) for t in (cos, sin)]
+    heads_axis = next((axis for axis in (1, 2) if all(t.dims[axis] == 1 for t in tables)), None)
+    if heads_axis is None or not isinstance(dims[heads_axis], int):
+        return Declined("its tables differ from head to head")
+    batch, heads, length, width = dims[0], dims[heads_axis], dims[3 - heads_axis], dims[3]
+    tables = [
+        b.expand(b.squeeze(b.slice(t, 3, 0, width // 2), [heads_axis]), [batch, length, width // 2])
+        for t in tables
+    ]
+    if heads_axis == 1 and not is_free_after(x, SWAP_HEADS_AND_SEQUENCE):
+        return b.append("RotaryEmbedding", [b.expand(x, dims), *tables], [(x.dtype, dims)], {})[0]
+    perm = SWAP_HEADS_AND_SEQUENCE if heads_axis == 1 else range(4)
+    split = [batch, length, heads, width]
+    flat = b.reshape(b.expand(b.transpose(x, perm), split), [batch, length, heads * width])
+    (result,) = b.append(
+        "RotaryEmbedding", [flat, *tables], [(x.dtype, flat.dims)], {"num_heads": heads}
+    )
+    return b.transpose(b.reshape(result, split), perm)

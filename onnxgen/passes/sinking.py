@@ -1,0 +1,224 @@
+"""Moves transposes and reshapes down the graph, until they meet their inverses and cancel."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from onnxgen.builder import Builder
+from onnxgen.dims import Dim, Dims, exact_quotient, product
+from onnxgen.evaluation import items_of
+from onnxgen.graph import Node, Value
+from onnxgen.passes.algebra import reduced_axes
+from onnxgen.passes.tracing import RESHAPES, VIEWS, is_free_after, stretch_of
+from onnxgen.rewriting import rule
+from onnxgen.shape_rules import ELEMENTWISE, REDUCTIONS
+from onnxgen.views import View, reshape_groups
+
+NORMS = ("LayerNormalization", "RMSNormalization")
+_PASSABLE = ELEMENTWISE | REDUCTIONS | {*VIEWS, "Concat", "Slice", "Pad"}
+MOST_USERS = 64
+
+
+def _sinkable_transpose(value: Value) -> Node | None:
+    """The Transpose that makes `value`, if all users let it pass; else it would be doubled."""
+    node = value.made_by("Transpose")
+    if node is None or value.is_constant or len(value.uses) > MOST_USERS:
+        return None
+    return node if all(user.op in _PASSABLE for user in value.users) else None
+
+
+def _inverse(perm: Sequence[int]) -> list[int]:
+    return [int(axis) for axis in np.argsort(perm)]
+
+
+def _padded(dims: Dims, rank: int) -> Dims:
+    return (1,) * (rank - len(dims)) + dims
+
+
+def _is_cheap_to_transpose(value: Value, perm: Sequence[int]) -> bool:
+    """It is constant, or transposed already, or another user transposes it in the same way."""
+    if value.is_constant or is_free_after(value, perm):
+        return True
+    wanted = View.of(value.dims).transposed(perm).factors
+    return len(value.uses) <= MOST_USERS and any(
+        user.op == "Transpose"
+        and View.of(value.dims).transposed(user.attrs["perm"]).factors == wanted
+        for user in value.users
+    )
+
+
+def _transposed_operand(b: Builder, value: Value, perm: Sequence[int]) -> Value:
+    if value.size == 1 and value.rank <= 1:
+        return value
+    return b.transpose(b.reshape(value, _padded(value.dims, len(perm))), perm)
+
+
+@rule(*ELEMENTWISE)
+def sink_transpose_through_elementwise(b: Builder, node: Node) -> Value | None:
+    dims = node.output.dims
+    full = [operand for operand in node.operands if operand.size == node.output.size]
+    for operand in full:
+        transpose = _sinkable_transpose(operand) if operand.dims == dims else None
+        if transpose is None:
+            continue
+        perm = transpose.attrs["perm"]
+        undo = _inverse(perm)
+        others = [other for other in full if other is not operand and not other.is_constant]
+        if all(other.dims == dims and _is_cheap_to_transpose(other, undo) for other in others):
+            operands = [value and _transposed_operand(b, value, undo) for value in node.inputs]
+            return b.transpose(b.op(node.op, *operands, **node.attrs), perm)
+    return None
+
+
+@rule("Concat")
+def sink_transpose_through_concat(b: Builder, node: Node) -> Value | None:
+    transpose = next(filter(None, map(_sinkable_transpose, node.operands)), None)
+    if transpose is None:
+        return None
+    perm = transpose.attrs["perm"]
+    undo = _inverse(perm)
+    if not all(part.is_constant or is_free_after(part, undo) for part in node.operands):
+        return None
+    parts = [b.transpose(part, undo) for part in node.operands]
+    return b.transpose(b.concat(parts, perm[node.attrs["axis"]]), perm)
+
+
+@rule("Slice", "Pad")
+def sink_transpose_through_cut(b: Builder, node: Node) -> Value | None:
+    transpose = _sinkable_transpose(node[0])
+    if transpose is None or not isinstance(count := node[1].size, int):
+        return None
+    perm = transpose.attrs["perm"]
+    if node.op == "Pad" and not node.optional(3):
+        pads = items_of(node[1])
+        if pads is None:
+            return None
+        pads = [pads[side + axis] for side in (0, len(perm)) for axis in _inverse(perm)]
+        return b.transpose(b.Pad(transpose[0], pads, node.optional(2), **node.attrs), perm)
+    axes = items_of(node[3]) if node.optional(3) else list(range(count))
+    if axes is None:
+        return None
+    moved = [perm[axis] for axis in axes]
+    result = b.op(
+        node.op, transpose[0], node[1], node.optional(2), moved, node.optional(4), **node.attrs
+    )
+    return b.transpose(b.refine(result, [node.output.dims[i] for i in _inverse(perm)]), perm)
+
+
+@rule(*REDUCTIONS)
+def sink_transpose_through_reduction(b: Builder, node: Node) -> Value | None:
+    transpose, axes = _sinkable_transpose(node[0]), reduced_axes(node)
+    if transpose is None or axes is None:
+        return None
+    perm = transpose.attrs["perm"]
+    reduced = b.reduce(node.op, transpose[0], [perm[axis] for axis in axes])
+    return b.reshape(b.transpose(reduced, perm), node.output.dims)
+
+
+def _unreshaped(dims: Dims, source: Dims, target: Dims) -> list[Dim] | None:
+    """The shape that broadcasts against `source` as `dims` does against `target`, if any."""
+    dims, groups = _padded(dims, len(target)), reshape_groups(source, target)
+    if groups is None:
+        return None
+    result: list[Dim] = [1] * len(source)
+    for mine, theirs in groups:
+        if all(dims[axis] == target[axis] for axis in theirs):
+            for axis in mine:
+                result[axis] = source[axis]
+        elif any(dims[axis] != 1 for axis in theirs):
+            return None
+    return result
+
+
+@rule(*ELEMENTWISE)
+def sink_reshape_through_elementwise(b: Builder, node: Node) -> Value | None:
+    """Where operands disagree, the lower rank wins, so that no two rewrites undo each other."""
+    dims = node.output.dims
+    full = [
+        operand for operand in node.operands if operand.dims == dims and not operand.is_constant
+    ]
+    sources = [reshape[0].dims for operand in full if (reshape := operand.made_by(*RESHAPES))]
+    if not sources or node.output.size == 1:
+        return None
+    source = min(sources, key=len)
+    if sources.count(source) < len(full) and len(source) >= len(dims):
+        return None
+    operands: list[Value | None] = []
+    for value in node.inputs:
+        if value is not None and not (value.size == 1 and value.rank <= len(source)):
+            shape = _unreshaped(value.dims, source, dims)
+            if shape is None:
+                return None
+            while value.dims != dims and shape[:1] == [1]:
+                del shape[0]
+            value = b.reshape(value, shape)
+        operands.append(value)
+    return b.reshape(b.op(node.op, *operands, **node.attrs), dims)
+
+
+@rule(*NORMS)
+def sink_view_through_norm(b: Builder, node: Node) -> Value | None:
+    x = node[0]
+    count = x.rank - x.axis(node.attrs.get("axis", -1))
+    view = x.made_by(*RESHAPES) or (x.made_by("Transpose") if x.has_one_user else None)
+    if view is None or len(node.outputs) > 1 or view[0].dims[-count:] != x.dims[-count:]:
+        return None
+    perm = view.attrs.get("perm")
+    if (perm and perm[-count:] != list(range(x.rank - count, x.rank))) or node[1].rank > count:
+        return None
+    attrs = {**node.attrs, "axis": -count}
+    (result,) = b.append(node.op, [view[0], *node.inputs[1:]], [(x.dtype, view[0].dims)], attrs)
+    return b.transpose(result, perm) if perm else b.reshape(result, x.dims)
+
+
+def _outer_axis(source: Dims, target: Dims, axis: int) -> tuple[int, Dim] | None:
+    """The axis of `source` of which `axis` is the outermost part, and the size of the rest."""
+    before = product(target[:axis])
+    for candidate, size in enumerate(source):
+        if size != 1 and product(source[:candidate]) == before:
+            inner = exact_quotient(size, target[axis])
+            return None if inner is None else (candidate, inner)
+    return None
+
+
+@rule("Slice")
+def sink_reshape_through_slice(b: Builder, node: Node) -> Value | None:
+    stretch, reshape = stretch_of(node.output), node[0].made_by(*RESHAPES)
+    if stretch is None or reshape is None or node[0].is_constant:
+        return None
+    found = _outer_axis(reshape[0].dims, node[0].dims, stretch.axis)
+    if found is None or not isinstance(inner := found[1], int):
+        return None
+    part = b.slice(reshape[0], found[0], stretch.start * inner, stretch.stop * inner)
+    return b.reshape(part, node.output.dims)
+
+
+@rule("Concat")
+def sink_reshape_through_concat(b: Builder, node: Node) -> Value | None:
+    axis = node.output.axis(node.attrs["axis"])
+    sources = [reshape[0] for part in node.operands if (reshape := part.made_by(*RESHAPES))]
+    if len(sources) < len(node.inputs) or node.output.is_constant or not node.output.is_float:
+        return None
+    places = set()
+    for source, part in zip(sources, node.operands, strict=True):
+        found = _outer_axis(source.dims, part.dims, axis)
+        if found is None:
+            return None
+        places.add((found[0], source.dims[: found[0]], source.dims[found[0] + 1 :]))
+    if len(places) > 1:
+        return None
+    return b.reshape(b.concat(sources, places.pop()[0]), node.output.dims)
+
+
+RULES = [
+    sink_transpose_through_elementwise,
+    sink_transpose_through_concat,
+    sink_transpose_through_cut,
+    sink_transpose_through_reduction,
+    sink_reshape_through_elementwise,
+    sink_view_through_norm,
+    sink_reshape_through_slice,
+    sink_reshape_through_concat,
+]

@@ -1,0 +1,108 @@
+"""Reads views and slices off a graph, and writes views back."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from onnxgen.builder import Builder
+from onnxgen.dims import exact_quotient
+from onnxgen.evaluation import items_of
+from onnxgen.graph import Node, Value
+from onnxgen.views import Step, View
+
+RESHAPES = ("Reshape", "Squeeze", "Unsqueeze", "Flatten")
+VIEWS = (*RESHAPES, "Transpose")
+REPEATS = ("Expand", "Tile")
+LONGEST_CHAIN = 12
+
+
+@dataclass(frozen=True)
+class Traced:
+    """A value as a view of `base`, made by `nodes`."""
+
+    base: Value
+    view: View
+    nodes: tuple[Node, ...]
+
+
+def advance(view: View, node: Node) -> View | None:
+    """The view after one more node."""
+    dims = node.output.dims
+    if node.op == "Transpose":
+        return view.transposed(node.attrs["perm"])
+    if node.op in RESHAPES:
+        return view.reshaped(dims)
+    view = View(((),) * (len(dims) - len(view.axes)) + view.axes)
+    for axis, (old, new) in enumerate(zip(view.dims, dims, strict=True)):
+        if (count := exact_quotient(new, old)) is None:
+            return None
+        view = view.repeated(axis, count)
+    return view
+
+
+def traces(value: Value, ops: Sequence[str] = VIEWS) -> list[Traced]:
+    """Every way to see `value` as a view of something earlier, the earliest base first."""
+    nodes: list[Node] = []
+    found = [Traced(value, View.of(value.dims), ())]
+    while len(nodes) < LONGEST_CHAIN and (node := value.made_by(*ops)):
+        nodes.insert(0, node)
+        value = node[0]
+        view: View | None = View.of(value.dims)
+        for step in nodes:
+            view = view and advance(view, step)
+        if view:
+            found.insert(0, Traced(value, view, tuple(nodes)))
+    return found
+
+
+def trace(value: Value, ops: Sequence[str] = VIEWS) -> Traced:
+    return traces(value, ops)[0]
+
+
+def is_free_after(value: Value, perm: Sequence[int]) -> bool:
+    """Whether transposing `value` by `perm` would move nothing, as it undoes what made `value`."""
+    return any(found.view.transposed(perm).is_reshape for found in traces(value))
+
+
+def apply_steps(b: Builder, x: Value, steps: Sequence[Step]) -> Value:
+    for step in steps:
+        x = b.reshape(x, step[1]) if step[0] == "Reshape" else b.transpose(x, step[1])
+    return x
+
+
+def apply_view(b: Builder, base: Value, view: View) -> Value:
+    return apply_steps(b, base, view.spelling(base.dims))
+
+
+@dataclass(frozen=True)
+class Stretch:
+    """`base[start:stop]` along one axis of fixed size."""
+
+    base: Value
+    axis: int
+    start: int
+    stop: int
+
+
+def stretch_of(value: Value) -> Stretch | None:
+    """`value` as a plain slice of one axis, if it is one."""
+    node = value.made_by("Slice")
+    if node is None:
+        return None
+    base, starts = node[0], items_of(node[1])
+    cut = [axis for axis in range(base.rank) if base.dims[axis] != value.dims[axis]]
+    if starts is None or len(cut) != 1:
+        return None
+    axes = items_of(node[3]) if node.optional(3) else list(range(len(starts)))
+    steps = items_of(node[4]) if node.optional(4) else [1]
+    if axes is None or steps is None or set(steps) != {1}:
+        return None
+    start = next(
+        (s for s, a in zip(starts, axes, strict=True) if a in (cut[0], cut[0] - base.rank)), None
+    )
+    size, count = base.dims[cut[0]], value.dims[cut[0]]
+    if not (isinstance(start, int) and isinstance(size, int) and isinstance(count, int)):
+        return None
+    start = slice(start, None).indices(size)[0]
+    return Stretch(base, cut[0], start, start + count)

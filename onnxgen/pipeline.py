@@ -1,0 +1,95 @@
+"""The order of the passes: canonicalise, fuse, then legalise for a target."""
+
+from __future__ import annotations
+
+from onnxgen.options import WORKING_OPSET, CompileOptions
+from onnxgen.passes import (
+    activations,
+    attention_forms,
+    cleanup,
+    convolution,
+    folding,
+    layout,
+    linear,
+    norms,
+    sinking,
+)
+from onnxgen.passes.attention import fuse_attention
+from onnxgen.passes.duplicates import merge_duplicates
+from onnxgen.passes.rotary import fuse_rotary_embedding
+from onnxgen.passes.widening import widen, widen_interface
+from onnxgen.rewriting import Rewriter, Rule
+from onnxgen.targets import cuda
+from onnxgen.targets.attention import (
+    multi_head_attention,
+    packed_attention,
+    repeat_key_heads,
+    standard_attention,
+)
+from onnxgen.targets.opsets import convert_opset, lost_kernels
+
+FUSED_OPSET = 23
+FUSED_OPSET_OPS = frozenset({"Attention", "RMSNormalization", "RotaryEmbedding"})
+
+CANONICAL = [*cleanup.RULES, *layout.RULES, folding.store_small_constant]
+SIMPLER = [*CANONICAL, norms.absorb_into_norm, *sinking.RULES]
+
+
+def transform(rewriter: Rewriter, options: CompileOptions) -> int:
+    """Bring the builder's graph into its final form, and return the opset of that."""
+    b = rewriter.b
+    if options.io_precision == "fp32":
+        widen_interface(b)
+    if options.arithmetic != "source":
+        widen(b)
+    rewriter.run([cleanup.drop_idle_cast], required=True)
+    if options.optimize:
+        _optimise(rewriter, options)
+    b.main.remove_dead_nodes()
+    holds_fused_ops = any(node.op in FUSED_OPSET_OPS for node in b.main.walk())
+    opset = options.opset or (FUSED_OPSET if holds_fused_ops else WORKING_OPSET)
+    convert_opset(rewriter, opset)
+    return opset
+
+
+def _run(rewriter: Rewriter, rules: list[Rule]) -> None:
+    rewriter.run(rules)
+    merge_duplicates(rewriter.b)
+
+
+def _optimise(rewriter: Rewriter, options: CompileOptions) -> None:
+    _run(rewriter, CANONICAL)
+    has_fused_opset = _may_use_fused_opset(rewriter, options)
+    kernels = _attention_kernels(options, has_fused_opset)
+    fusions = [*CANONICAL, *activations.RULES, *norms.RULES]
+    late_fusions = [norms.fuse_rms_norm, fuse_rotary_embedding] if has_fused_opset else []
+    if kernels:
+        late_fusions += [fuse_attention, *attention_forms.RULES]
+    # Blocked and channels-last layouts can hide a pattern until their transposes are gone.
+    for _ in range(2):
+        _run(rewriter, [*fusions, *late_fusions])
+        _run(rewriter, SIMPLER)
+    layers = [*SIMPLER, *linear.RULES, *convolution.RULES]
+    _run(rewriter, layers)
+    rewriter.run(kernels, required=True)
+    _run(rewriter, layers)
+    _run(rewriter, [*CANONICAL, *folding.RULES])
+    if options.target == "cuda":
+        _run(rewriter, cuda.RULES)
+
+
+def _may_use_fused_opset(rewriter: Rewriter, options: CompileOptions) -> bool:
+    if options.target == "coreml":
+        return False
+    if options.opset is not None:
+        return options.opset >= FUSED_OPSET
+    return not lost_kernels(rewriter.b.main, options.target, FUSED_OPSET)
+
+
+def _attention_kernels(options: CompileOptions, has_fused_opset: bool) -> list[Rule]:
+    """The spellings of attention that the target has, the best first."""
+    contrib = {"cpu": [multi_head_attention], "cuda": [packed_attention, multi_head_attention]}
+    last_resort = standard_attention if has_fused_opset else repeat_key_heads
+    if options.target in contrib:
+        return [*contrib[options.target], last_resort]
+    return [standard_attention] if has_fused_opset else []

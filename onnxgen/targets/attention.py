@@ -1,0 +1,110 @@
+"""The kernels that neutral attention becomes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from onnxgen.builder import Builder
+from onnxgen.graph import CONTRIB, Node, Value
+from onnxgen.passes.attention import ATTENTION, attention
+from onnxgen.passes.linear import plain_gemm
+from onnxgen.passes.rotary import SWAP_HEADS_AND_SEQUENCE
+from onnxgen.passes.tracing import is_free_after, trace
+from onnxgen.rewriting import rule
+
+
+def _join_heads(b: Builder, x: Value) -> Value:
+    batch, heads, length, width = x.dims
+    return b.reshape(b.transpose(x, SWAP_HEADS_AND_SEQUENCE), [batch, length, heads * width])
+
+
+def _on_joined_heads(
+    b: Builder, node: Node, op: str, inputs: Sequence[Value | None], attrs: dict[str, Any]
+) -> Value:
+    """Run a kernel whose result is [batch, length, heads * width]."""
+    batch, heads, length, width = node.output.dims
+    inputs = list(inputs)
+    while inputs[-1] is None:
+        inputs.pop()
+    (result,) = b.append(op, inputs, [(node.output.dtype, [batch, length, heads * width])], attrs)
+    return b.transpose(b.reshape(result, [batch, length, heads, width]), SWAP_HEADS_AND_SEQUENCE)
+
+
+def _bias(b: Builder, node: Node) -> Value | None:
+    """Kernels broadcast a bias over batch and heads, but not over queries or keys."""
+    bias = node.optional(3)
+    return bias and b.expand(bias, [*bias.dims[:2], node[0].dims[2], node[1].dims[2]])
+
+
+def _has_joined_keys(node: Node) -> bool:
+    return all(is_free_after(node[index], SWAP_HEADS_AND_SEQUENCE) for index in (1, 2))
+
+
+@rule(ATTENTION)
+def standard_attention(b: Builder, node: Node) -> Value:
+    attrs = {"scale": node.attrs["scale"], **({"is_causal": 1} if node.attrs["causal"] else {})}
+    operands, bias = node.operands[:3], _bias(b, node)
+    if not _has_joined_keys(node):
+        inputs = [*operands, bias] if bias else operands
+        return b.append("Attention", inputs, [(node.output.dtype, node.output.dims)], attrs)[0]
+    attrs |= {"q_num_heads": node[0].dims[1], "kv_num_heads": node[1].dims[1]}
+    return _on_joined_heads(
+        b, node, "Attention", [*(_join_heads(b, x) for x in operands), bias], attrs
+    )
+
+
+def _contrib_attrs(node: Node) -> dict[str, Any]:
+    causal = {"unidirectional": 1} if node.attrs["causal"] else {}
+    return {"num_heads": node[0].dims[1], "scale": node.attrs["scale"], **causal}
+
+
+@rule(ATTENTION)
+def multi_head_attention(b: Builder, node: Node) -> Value | None:
+    query, key, value = node.operands[:3]
+    if query.dims[1] != key.dims[1]:
+        return None
+    if _has_joined_keys(node) or node.attrs["causal"] or key.dims[3] != value.dims[3]:
+        key, value = _join_heads(b, key), _join_heads(b, value)
+    inputs = [_join_heads(b, query), key, value, None, None, _bias(b, node)]
+    return _on_joined_heads(b, node, f"{CONTRIB}MultiHeadAttention", inputs, _contrib_attrs(node))
+
+
+@rule(ATTENTION)
+def packed_attention(b: Builder, node: Node) -> Value | None:
+    """Self-attention together with its three projections, as one product and one kernel."""
+    batch, heads, length, width = node[0].dims
+    layers = []
+    for operand in node.operands[:3]:
+        found = trace(operand)
+        layer = plain_gemm(found.base)
+        is_exclusive = all(v.has_one_user for v in (found.base, *(n.output for n in found.nodes)))
+        if layer is None or not is_exclusive or operand.dims != node[0].dims:
+            return None
+        if not found.view.transposed(SWAP_HEADS_AND_SEQUENCE).is_reshape:
+            return None
+        if found.base.dims[1] != heads * width or not all(
+            v.is_constant for v in layer.operands[1:]
+        ):
+            return None
+        layers.append(layer)
+    rows = layers[0][0]
+    if any(layer[0] is not rows for layer in layers):
+        return None
+    weights = [b.swap_last_axes(g[1]) if g.attrs.get("transB") else g[1] for g in layers]
+    biases = [g.optional(2) or b.full([heads * width], 0, rows.dtype) for g in layers]
+    x = b.reshape(rows, [batch, length, rows.dims[1]])
+    inputs = [x, b.concat(weights, 1), b.concat(biases, 0), None, None, _bias(b, node)]
+    return _on_joined_heads(b, node, f"{CONTRIB}Attention", inputs, _contrib_attrs(node))
+
+
+@rule(ATTENTION)
+def repeat_key_heads(b: Builder, node: Node) -> Value:
+    """For kernels that want as many heads of keys as of queries."""
+    heads = node[0].dims[1]
+    repeated = []
+    for x in node[1], node[2]:
+        batch, groups, *rest = x.dims
+        copies = b.expand(b.unsqueeze(x, [2]), [batch, groups, heads // groups, *rest])
+        repeated.append(b.reshape(copies, [batch, heads, *rest]))
+    return attention(b, [node[0], *repeated, node.optional(3)], **node.attrs)

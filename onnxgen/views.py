@@ -1,0 +1,173 @@
+"""What a run of reshapes and transposes does to a tensor, however it is spelt. No graph here."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Literal
+
+from onnxgen.dims import Dim, Dims, exact_quotient, product
+
+Step = tuple[Literal["Reshape"], Dims] | tuple[Literal["Transpose"], tuple[int, ...]]
+
+
+@dataclass(frozen=True)
+class Factor:
+    """One digit of an element's index. Sorting by `path` gives the order of digits in the base.
+
+    A path starts with the base's axis, and grows when the factor is split. A repeated factor is
+    no digit of the base: every position along it holds the same element.
+    """
+
+    size: Dim
+    path: tuple[float, ...]
+    repeated: bool = False
+
+
+Axis = tuple[Factor, ...]
+
+
+def size_of(factors: Iterable[Factor]) -> Dim:
+    return product(factor.size for factor in factors)
+
+
+@dataclass(frozen=True)
+class View:
+    """Each axis lists its factors, outermost first. Axes of size 1 have none."""
+
+    axes: tuple[Axis, ...]
+
+    @classmethod
+    def of(cls, dims: Sequence[Dim]) -> View:
+        return cls(tuple(() if n == 1 else (Factor(n, (i,)),) for i, n in enumerate(dims)))
+
+    @property
+    def dims(self) -> Dims:
+        return tuple(map(size_of, self.axes))
+
+    @property
+    def factors(self) -> list[Factor]:
+        return [factor for axis in self.axes for factor in axis]
+
+    @property
+    def base_order(self) -> list[Factor]:
+        return sorted((f for f in self.factors if not f.repeated), key=lambda f: f.path)
+
+    @property
+    def is_reshape(self) -> bool:
+        """Whether no element moves."""
+        return self.factors == self.base_order
+
+    def from_axis(self, axis: int) -> Axis:
+        """The factors that came from one axis of the base."""
+        return tuple(factor for factor in self.base_order if factor.path[0] == axis)
+
+    def keeps_axes_of(self, base: Sequence[Dim]) -> bool:
+        """Whether no factor spans two axes of the base."""
+        return all(size_of(self.from_axis(axis)) == size for axis, size in enumerate(base))
+
+    def transposed(self, perm: Iterable[int]) -> View:
+        return View(tuple(self.axes[axis] for axis in perm))
+
+    def with_axis(self, axis: int, factors: Axis) -> View:
+        return View((*self.axes[:axis], factors, *self.axes[axis + 1 :]))
+
+    def repeated(self, axis: int, count: Dim) -> View:
+        """`count` copies of an axis, one after another."""
+        if count == 1:
+            return self
+        return self.with_axis(
+            axis, (Factor(count, (-1, len(self.factors)), repeated=True), *self.axes[axis])
+        )
+
+    def reshaped(self, dims: Sequence[Dim]) -> View | None:
+        """None if the new axes cut across digits that are not neighbours in the base."""
+        if 0 in dims or 0 in self.dims:
+            return None
+        follows = {a.path: b.path for a, b in pairwise(self.base_order)}
+        pending, axes = self.factors[::-1], []
+        for size in dims:
+            taken = []
+            while size != 1:
+                if not pending:
+                    return None
+                factor = pending.pop()
+                if (rest := exact_quotient(size, factor.size)) is not None:
+                    taken.append(factor)
+                    size = rest
+                elif (inner := exact_quotient(factor.size, size)) is not None:
+                    taken.append(Factor(size, (*factor.path, 0), factor.repeated))
+                    pending.append(Factor(inner, (*factor.path, 1), factor.repeated))
+                    follows[pending[-1].path] = follows.get(factor.path, ())
+                    size = 1
+                elif pending and follows.get(factor.path) == pending[-1].path:
+                    neighbour = pending.pop()
+                    follows[factor.path] = follows.get(neighbour.path, ())
+                    pending.append(Factor(factor.size * neighbour.size, factor.path))
+                else:
+                    return None
+            axes.append(tuple(taken))
+        return None if pending else View(tuple(axes))
+
+    def spelling(self, base: Dims) -> list[Step]:
+        """The fewest steps that make this view, which has no repeats, from a tensor of `base`."""
+        if self.is_reshape:
+            return [] if base == self.dims else [("Reshape", self.dims)]
+        groupings = [self._runs()]
+        if self.keeps_axes_of(base):
+            groupings.insert(0, [self.from_axis(axis) for axis in range(len(base))])
+        groupings.insert(-1, sorted(self.axes, key=lambda axis: axis[0].path if axis else (-1,)))
+        spellings = (self._spelling_by(groups, base) for groups in groupings)
+        return min((steps for steps in spellings if steps is not None), key=len)
+
+    def _runs(self) -> list[Axis]:
+        """The longest runs of factors that are neighbours both here and in the base."""
+        neighbours = set(pairwise(self.factors))
+        runs: list[Axis] = []
+        for factor in self.base_order:
+            if runs and (runs[-1][-1], factor) in neighbours:
+                runs[-1] += (factor,)
+            else:
+                runs.append((factor,))
+        return runs
+
+    def _spelling_by(self, groups: Sequence[Axis], base: Dims) -> list[Step] | None:
+        """Reshape the base to `groups`, transpose those, and reshape again, if that can do it."""
+        position = {factor: index for index, factor in enumerate(self.factors)}
+        order = sorted(
+            (i for i, group in enumerate(groups) if group), key=lambda i: position[groups[i][0]]
+        )
+        if [f for group in groups for f in group] != self.base_order or [
+            f for i in order for f in groups[i]
+        ] != self.factors:
+            return None
+        units = [i for i, group in enumerate(groups) if not group]
+        slots = [i for i, axis in enumerate(self.axes) if not axis]
+        for index, unit in enumerate(units):
+            order.insert(slots[index] if index < len(slots) else len(order), unit)
+        before = tuple(map(size_of, groups))
+        steps: list[Step] = [] if before == base else [("Reshape", before)]
+        steps.append(("Transpose", tuple(order)))
+        if tuple(before[i] for i in order) != self.dims:
+            steps.append(("Reshape", self.dims))
+        return steps
+
+
+def reshape_groups(source: Dims, target: Dims) -> list[tuple[list[int], list[int]]] | None:
+    """Pair the axes of two shapes into the smallest groups of equal size, ignoring axes of 1."""
+    if 0 in source:
+        return None
+    left, right = ([i for i, n in enumerate(dims) if n != 1][::-1] for dims in (source, target))
+    groups = []
+    while left and right:
+        mine, theirs = [left.pop()], [right.pop()]
+        while (a := product(source[i] for i in mine)) != (b := product(target[i] for i in theirs)):
+            grow_mine = exact_quotient(b, a) is not None or (
+                isinstance(a, int) and (not isinstance(b, int) or a < b)
+            )
+            if not (left if grow_mine else right):
+                return None
+            (mine if grow_mine else theirs).append((left if grow_mine else right).pop())
+        groups.append((mine, theirs))
+    return None if left or right else groups

@@ -1,0 +1,147 @@
+"""Moves a finished graph from the working opset to the one that the user asked for."""
+
+from __future__ import annotations
+
+from functools import cache
+from typing import Any
+
+from onnx import TensorProto, defs
+
+from irsource.errors import Diagnostic, SourceError
+from onnxgen.dtypes import to_onnx
+from onnxgen.evaluation import small_contents
+from onnxgen.graph import RANDOM_OPS, Graph, Node, Value
+from onnxgen.options import OPSETS, WORKING_OPSET, Target
+from onnxgen.rewriting import Rewriter
+from onnxgen.shape_rules import REDUCTIONS
+from onnxgen.targets.older import RULES_BEFORE
+
+# Opset 22 reissued many operators, and ONNX Runtime has not registered all of their kernels again.
+REISSUE = 22
+LOST_ON_CPU = RANDOM_OPS | {"GlobalLpPool", "MaxRoiPool", "RoiAlign"}
+LOST_ON_CUDA = LOST_ON_CPU | {
+    "Dropout",
+    "Elu",
+    "EyeLike",
+    "InstanceNormalization",
+    "MaxPool",
+    "Selu",
+    "ThresholdedRelu",
+}
+# The opsets that added attribute values, which the schemas do not list.
+VALUES_SINCE = {
+    ("Pad", "mode", "wrap"): 19,
+    ("Resize", "coordinate_transformation_mode", "half_pixel_symmetric"): 19,
+    **{
+        (op, "reduction", reduction): 18
+        for op in ("ScatterElements", "ScatterND")
+        for reduction in ("max", "min")
+    },
+}
+# What an opset did before it had the attribute.
+NEUTRAL_VALUES: dict[str, Any] = {
+    "antialias": 0,
+    "block_size": 0,
+    "ceil_mode": 0,
+    "dilations": 1,
+    "keep_aspect_ratio_policy": "stretch",
+    "noop_with_empty_axes": 0,
+    "output_dtype": 0,
+    "saturate": 1,
+}
+
+
+def lost_kernels(graph: Graph, target: Target, opset: int) -> list[Node]:
+    """The nodes that the target's provider runs at the working opset, but not at `opset`."""
+    lost = LOST_ON_CUDA if target == "cuda" else LOST_ON_CPU
+    return [node for node in graph.walk() if node.op in lost and opset >= REISSUE]
+
+
+def convert_opset(rewriter: Rewriter, opset: int) -> None:
+    """Afterwards the graph is fit only for export: its nodes may have older signatures."""
+    graph = rewriter.b.main
+    if opset < WORKING_OPSET:
+        rules = [rule for since, listed in RULES_BEFORE.items() if opset < since for rule in listed]
+        rewriter.run(rules, required=True)
+        # Last first, since computing a constant needs its producers as they were.
+        for node in reversed(list(graph.walk())):
+            if defs.has(node.op, opset):
+                _use_older_signature(node, opset)
+        graph.remove_dead_nodes()
+    if refusals := [found for node in graph.walk() if (found := _refusal(node, opset))]:
+        raise SourceError.of(refusals)
+
+
+def _use_older_signature(node: Node, opset: int) -> None:
+    if opset < 18 and node.op in REDUCTIONS and node.op != "ReduceSum":
+        _make_attribute(node, 1, "axes")
+        node.attrs.pop("noop_with_empty_axes", None)
+    elif opset < 20 and node.op == "DFT":
+        node.attrs["axis"] = -2
+        _make_attribute(node, 2, "axis")
+        node.attrs["axis"] = node[0].axis(node.attrs["axis"])
+    elif opset < 20 and node.op == "GridSample" and node.attrs.get("mode", "nearest") != "nearest":
+        node.attrs["mode"] = "bi" + node.attrs["mode"]
+    while node.inputs and node.inputs[-1] is None:
+        node.inputs.pop()
+    for name in (
+        node.attrs.keys() & NEUTRAL_VALUES.keys() - _schema(node.op, opset).attributes.keys()
+    ):
+        value = node.attrs[name]
+        if set(value if isinstance(value, list | tuple) else [value]) == {NEUTRAL_VALUES[name]}:
+            del node.attrs[name]
+
+
+def _make_attribute(node: Node, index: int, name: str) -> None:
+    if (value := small_contents(node.optional(index))) is not None:
+        node.set_input(index, None)
+        if value.size:
+            node.attrs[name] = value.tolist()
+
+
+@cache
+def _schema(op: str, opset: int) -> defs.OpSchema:
+    return defs.get_schema(op, opset)
+
+
+def _refusal(node: Node, opset: int) -> Diagnostic | None:
+    if "." in node.op or (opset == WORKING_OPSET and defs.has(node.op, opset)):
+        return None
+    if (problem := _problem(node, opset)) is None:
+        return None
+    usable = [other for other in OPSETS if _problem(node, other) is None] or [WORKING_OPSET]
+    nearest = min(usable, key=lambda other: abs(other - opset))
+    subject = f"{node.site.op} `{node.site.name}`" if node.site else "the model"
+    return Diagnostic(
+        "error",
+        f"{subject} cannot be written at opset {opset}: {problem}",
+        node.site.span if node.site else None,
+        f"use --opset {nearest}, or leave --opset out",
+    )
+
+
+def _problem(node: Node, opset: int) -> str | None:
+    if opset >= REISSUE and node.op in LOST_ON_CPU:
+        return f"ONNX Runtime has no kernel for {node.op} there"
+    if not defs.has(node.op, opset) or _schema(node.op, opset).deprecated:
+        return f"it has no operator {node.op}"
+    if opset >= WORKING_OPSET:
+        return None
+    schema = _schema(node.op, opset)
+    if len(node.inputs) > schema.max_input:
+        return f"its {node.op} takes no axes that are computed at run time"
+    for name, value in node.attrs.items():
+        is_new = isinstance(value, str) and opset < VALUES_SINCE.get((node.op, name, value), 0)
+        if is_new or name not in schema.attributes:
+            return f"its {node.op} has no {name} = {value}"
+    if node.op == "GridSample" and opset < 20 and node[0].rank != 4:
+        return "its GridSample takes only 2-D images"
+    for formals, values in (schema.inputs, node.inputs), (schema.outputs, node.outputs):
+        for formal, tensor in zip(formals, values, strict=False):
+            if tensor and _type_name(tensor) not in formal.types:
+                return f"its {node.op} does not take {tensor.dtype}"
+    return None
+
+
+def _type_name(value: Value) -> str:
+    return f"tensor({TensorProto.DataType.Name(to_onnx(value.dtype)).lower()})"

@@ -64,6 +64,7 @@ class _Lowering:
     def __init__(self, b: Builder, states: dict[str, State]) -> None:
         self.b = b
         self.states = states
+        self.weights: dict[Weight, Value] = {}
         self.binder = Binder(Value, Value, b.constant, b.known, skip=1)
 
     def block(self, block: Block, outer: Scope, arguments: Sequence[Value]) -> list[Value]:
@@ -126,14 +127,21 @@ class _Lowering:
         if isinstance(operand, Ref):
             return scope[operand.name]
         if not isinstance(operand, Constant):
-            return stored(self.b, operand.weight)
+            return self._stored(operand.weight)
         array, bits = operand.array, operand.bits
         if array.dtype.kind == "U":
             return array
         if bits and array.size > EAGER_ELEMENTS:
             packed = partial(pack_bits, array, bits)
-            return stored(self.b, replace(Weight.of(array), bits=bits, packed=packed))
+            return self._stored(replace(Weight.of(array), bits=bits, packed=packed))
         return self.b.constant(array)
+
+    def _stored(self, weight: Weight) -> Value:
+        """A blob is stored once, however many statements and blocks name it."""
+        if weight not in self.weights:
+            with self.b.inside(self.b.main):
+                self.weights[weight] = stored(self.b, weight)
+        return self.weights[weight]
 
     def _state(self, statement: Statement) -> State | None:
         target = statement.arguments.get("input")

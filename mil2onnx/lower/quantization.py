@@ -11,7 +11,9 @@ from typing import Literal
 import numpy as np
 
 from irsource.errors import SourceError
+from mil2onnx.lower.convolution import conv
 from mil2onnx.lower.registry import op
+from mil2onnx.lower.windows import PadType
 from mil2onnx.syntax import DTYPES
 from onnxgen.builder import Builder
 from onnxgen.dims import differ, show
@@ -68,3 +70,33 @@ def dequantize(
     if zero_point is not None and not is_zero(b, zero_point):
         x = b.Sub(x, along_axis(b, b.cast(zero_point, scale.dtype), x, axis))
     return b.Mul(x, along_axis(b, scale, x, axis))
+
+
+@op("conv_quantized")
+def conv_quantized(
+    b: Builder,
+    x: Value,
+    weight: Value,
+    quantization_type: Literal["linear", "lut"],
+    quant_scale: Value,
+    quant_bias: Value,
+    nbits: int = 8,
+    bias: Value | None = None,
+    strides: list[int] | None = None,
+    pad_type: PadType = "valid",
+    pad: list[int] | None = None,
+    dilations: list[int] | None = None,
+    groups: int = 1,
+) -> Value:
+    """`weight` has one code in each byte, so `nbits` changes nothing."""
+    if quantization_type == "lut":
+        raise SourceError(
+            "the mode `lut` has no defined meaning, as the operator takes no table",
+            hint="convert the original again, and compress it with coremltools.optimize",
+        )
+    scale, offset = (along_axis(b, b.cast(p, F32), weight, 0) for p in (quant_scale, quant_bias))
+    with b.pinned():
+        weight = b.cast(b.Add(b.Mul(b.cast(weight, F32), scale), offset), x.dtype)
+    return conv(
+        b, x, weight, bias and b.cast(bias, x.dtype), strides, pad_type, pad, dilations, groups
+    )

@@ -42,7 +42,8 @@ class Loop:
 
     def emit(self, arguments: list[Value], name: str) -> Value:
         out, parameters = self._out, self._closure.function.parameters
-        initial, labels, types = [], [], []
+        labels: list[str] = []
+        initial, types = [], []
         for parameter, argument in zip(parameters, arguments, strict=True):
             initial += tensors(argument, self._span)
             types += leaf_types(argument, parameter.type)

@@ -122,7 +122,7 @@ def gather_nd(
     x: Array, indices: Array, *, batch_dims: int = 0, index_rank: int | None = None
 ) -> Array:
     batches = np.indices(indices.shape[1:], sparse=True)[:batch_dims]
-    return x[(*batches, *indices.astype(np.int64))]
+    return np.asarray(x[(*batches, *indices.astype(np.int64))])
 
 
 @op("adv_index")
@@ -200,7 +200,7 @@ def matrix_set_diag(
 ) -> Array:
     result = x.copy()
     for k in range(k1, k2 + 1):
-        rows, columns = np.nonzero(np.eye(*x.shape[-2:], k=k))
+        rows, columns = np.nonzero(np.eye(x.shape[-2], x.shape[-1], k))
         values = diagonals if k1 == k2 else diagonals[..., k2 - k, :]
         is_right = k1 != k2 and (super_diag_right_align if k >= 0 else sub_diag_right_align)
         start = values.shape[-1] - len(rows) if is_right else 0

@@ -15,7 +15,8 @@ Returned = Literal["both", "values", "indices"]
 def order_of(x: Array, axis: int = -1, ascending: bool = True) -> Array:
     if ascending:
         return np.argsort(x, axis, kind="stable")
-    return x.shape[axis] - 1 - np.flip(np.argsort(np.flip(x, axis), axis, kind="stable"), axis)
+    from_the_end = np.argsort(np.flip(x, axis), axis, kind="stable")
+    return np.asarray(x.shape[axis] - 1 - np.flip(from_the_end, axis))
 
 
 @op("argsort")

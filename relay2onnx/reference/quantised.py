@@ -16,8 +16,9 @@ from relay2onnx.reference.pooling import Sizes, fixed_pool
 
 
 def _saturated(x: Array, dtype: DType) -> Array:
+    """NaN becomes the largest value, as in TVM."""
     limits = np.iinfo(dtype)
-    return np.asarray(np.clip(np.nan_to_num(x.astype(np.float64)), limits.min, limits.max), dtype)
+    return np.asarray(np.fmax(np.fmin(x.astype(np.float64), limits.max), limits.min), dtype)
 
 
 def _multiplied(x: Array, multiplier: Array, shift: Array, halves_away: bool = False) -> Array:

@@ -29,7 +29,8 @@ def sparse_reshape(indices: Array, old_shape: list[int], new_shape: Array) -> li
     sizes = new_shape.tolist()
     if -1 in sizes:
         sizes[sizes.index(-1)] = math.prod(old_shape) // -math.prod(sizes)
-    places = np.unravel_index(np.ravel_multi_index(tuple(indices.T), old_shape), sizes)
+    flat = indices @ [math.prod(old_shape[axis + 1 :]) for axis in range(len(old_shape))]
+    places = np.unravel_index(flat, sizes)
     return [np.stack(places, 1).astype(indices.dtype), np.array(sizes, new_shape.dtype)]
 
 
@@ -43,4 +44,4 @@ def sparse_fill_empty_rows(
     indices = np.concatenate([indices, added])
     values = np.concatenate([values, np.full(len(added), default.flat[0], values.dtype)])
     order = np.argsort(indices[:, 0], kind="stable")
-    return [indices[order], values[order], is_empty.astype(np.int64)]
+    return [field.astype(np.int64) for field in (indices[order], values[order], is_empty)]

@@ -12,7 +12,7 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, BinaryIO
+from typing import IO, Any, BinaryIO
 
 import numpy as np
 
@@ -148,7 +148,7 @@ def _npz(path: Path, file: BinaryIO, size: int) -> dict[str, Weight]:
 
 
 def _npy_header(member: IO[bytes], name: str) -> tuple[tuple[int, ...], bool, DType]:
-    npy = np.lib.format
+    npy: Any = np.lib.format  # Not every NumPy has annotations for it.
     read = (
         npy.read_array_header_1_0 if npy.read_magic(member) == (1, 0) else npy.read_array_header_2_0
     )

@@ -21,6 +21,7 @@ from mil2onnx.lower import (  # noqa: F401
     shapes,
     slicing,
     suppression,
+    warping,
 )
 from mil2onnx.lower.driver import lower, unsupported
 from mil2onnx.lower.registry import op

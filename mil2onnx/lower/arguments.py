@@ -61,6 +61,11 @@ def require_rank(x: Value, least: int, exact: bool = False) -> None:
         raise SourceError(f"needs a tensor of rank {wanted}, but has shape {show(x.dims)}")
 
 
+def require_shape(name: str, given: Value, wanted: Sequence[Dim]) -> None:
+    if given.rank != len(wanted) or any(map(differ, given.dims, wanted)):
+        raise SourceError(f"`{name}` must have shape {show(wanted)}, not {show(given.dims)}")
+
+
 def per_channel(b: Builder, x: Value, parameter: Value, spare_axes: int = 0) -> Value:
     """One number for each position on axis 1 of `x`, in x's type, then `spare_axes` of size 1."""
     require_rank(x, 2)

@@ -9,7 +9,7 @@ from __future__ import annotations
 from typing import Literal
 
 from irsource.errors import SourceError
-from mil2onnx.lower.arguments import require_rank
+from mil2onnx.lower.arguments import require_rank, require_shape
 from mil2onnx.lower.registry import op
 from onnxgen import dims as d
 from onnxgen.builder import Builder
@@ -23,11 +23,6 @@ def _as_indices(b: Builder, indices: Value, needs_int64: bool = False) -> Value:
     if indices.dtype.kind not in "iu":
         raise SourceError(f"`indices` must be integers, not {indices.dtype}")
     return indices if indices.dtype == I32 and not needs_int64 else b.cast(indices, I64)
-
-
-def _require_shape(name: str, given: Value, wanted: list[d.Dim]) -> None:
-    if given.rank != len(wanted) or any(map(d.differ, given.dims, wanted)):
-        raise SourceError(f"`{name}` must have shape {d.show(wanted)}, not {d.show(given.dims)}")
 
 
 def _depth(x: Value, indices: Value, batch_dims: int = 0) -> int:
@@ -72,7 +67,7 @@ def gather_nd(
     b: Builder, x: Value, indices: Value, batch_dims: int = 0, validate_indices: bool = False
 ) -> Value:
     rest = x.dims[batch_dims + _depth(x, indices, batch_dims) :]
-    _require_shape("indices", indices, [*x.dims[:batch_dims], *indices.dims[batch_dims:]])
+    require_shape("indices", indices, [*x.dims[:batch_dims], *indices.dims[batch_dims:]])
     y = b.GatherND(x, _as_indices(b, indices, needs_int64=True), batch_dims=batch_dims or None)
     return b.refine(y, [*indices.dims[:-1], *rest])
 
@@ -106,7 +101,7 @@ def scatter(
 ) -> Value:
     axis = data.axis(axis)
     outer, inner = data.dims[:axis], data.dims[axis + 1 :]
-    _require_shape("updates", updates, [*outer, *indices.dims, *inner])
+    require_shape("updates", updates, [*outer, *indices.dims, *inner])
     updates = b.reshape(updates, [*outer, indices.size, *inner])
     column = b.reshape(_as_indices(b, indices), [indices.size, *[1] * len(inner)])
     return _combine(b, data, b.expand(column, updates.dims), updates, axis, mode)
@@ -123,7 +118,7 @@ def scatter_along_axis(
     validate_indices: bool = False,
 ) -> Value:
     require_rank(indices, data.rank, exact=True)
-    _require_shape("updates", updates, list(indices.dims))
+    require_shape("updates", updates, indices.dims)
     return _combine(b, data, _as_indices(b, indices), updates, data.axis(axis), mode)
 
 
@@ -138,7 +133,7 @@ def scatter_nd(
 ) -> Value:
     depth = _depth(data, indices)
     outer, inner = list(data.dims[:depth]), data.dims[depth:]
-    _require_shape("updates", updates, [*indices.dims[:-1], *inner])
+    require_shape("updates", updates, [*indices.dims[:-1], *inner])
     indices = _as_indices(b, indices, needs_int64=True)
     # Looking the row numbers up wraps and checks each index against its own axis.
     numbers = b.GatherND(b.reshape(b.arange(d.product(outer)), outer), indices)
@@ -160,7 +155,7 @@ def reverse_sequence(
     leading = [x.axis(batch_axis), x.axis(seq_axis)]
     if leading[0] == leading[1]:
         raise SourceError("`seq_axis` and `batch_axis` must differ")
-    _require_shape("lengths", lengths, [x.dims[leading[0]]])
+    require_shape("lengths", lengths, [x.dims[leading[0]]])
     order = [*leading, *(axis for axis in range(x.rank) if axis not in leading)]
     y = b.ReverseSequence(b.transpose(x, order), b.cast(lengths, I64), batch_axis=0, time_axis=1)
     return b.transpose(y, map(order.index, range(x.rank)))

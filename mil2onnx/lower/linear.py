@@ -4,11 +4,9 @@ from __future__ import annotations
 
 import math
 
-from irsource.errors import SourceError
-from mil2onnx.lower.arguments import require_positive, require_rank
+from mil2onnx.lower.arguments import require_positive, require_rank, require_shape
 from mil2onnx.lower.registry import op
 from onnxgen.builder import Builder
-from onnxgen.dims import differ, show
 from onnxgen.dtypes import BOOL, F32
 from onnxgen.graph import Value
 from onnxgen.recipes.einsum import einsum as contract
@@ -26,10 +24,7 @@ def linear(b: Builder, x: Value, weight: Value, bias: Value | None = None) -> Va
     rows, matrix = _multipliable(b, x, x, weight)
     y = b.MatMul(rows, b.swap_last_axes(matrix))
     if bias is not None:
-        if bias.rank != 1 or differ(bias.dims[0], weight.dims[0]):
-            raise SourceError(
-                f"a bias of shape {show(bias.dims)} does not fit a weight of {show(weight.dims)}"
-            )
+        require_shape("bias", bias, weight.dims[:1])
         y = b.Add(y, b.cast(bias, y.dtype))
     return b.cast(y, x.dtype)
 

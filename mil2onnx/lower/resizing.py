@@ -82,7 +82,7 @@ def _linear(b: Builder, x: Value, sizes: Mapping[int, Dim], mode: SamplingMode) 
 
 
 def _nearest(b: Builder, x: Value, sizes: Mapping[int, Dim], centred: bool) -> Value:
-    """Output i reads the input at floor(i * n / m), or with `centred` at floor((i + 0.5) * n / m)."""
+    """Output i reads floor(i * n / m), or with `centred` floor((i + 0.5) * n / m)."""
     if _whole_factors(x, sizes):  # The two are then the same.
         attrs = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
         return _native(b, x, sizes, mode="nearest", **attrs)

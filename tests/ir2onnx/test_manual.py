@@ -1,0 +1,48 @@
+"""The commands and the code that the reference pages show."""
+
+import re
+import shlex
+import shutil
+
+import pytest
+
+import ir2onnx
+from tests.support.front import EXAMPLES, ROOT, invoke, saved
+
+DECODER = """\
+program(1.3)
+{
+    func main<ios18>(state<tensor<fp16, [1, 1]>> cache, tensor<int32, [1, 1]> token) {
+        tensor<fp16, [1, 1]> old = read_state(input = cache);
+        tensor<fp16, [1, 1]> new = cast(dtype = string("fp16"), x = token);
+        tensor<fp16, [1, 1]> logits = add(x = old, y = new);
+        write_state(data = logits, input = cache);
+    } -> (logits);
+}
+"""
+
+
+def blocks(page, language):
+    text = (ROOT / "docs" / page).read_text("utf-8")
+    return re.findall(rf"```{language}\n(.*?)```", text, re.DOTALL)
+
+
+@pytest.fixture(autouse=True)
+def examples(scratch):
+    shutil.copytree(EXAMPLES, "examples")
+
+
+@pytest.mark.parametrize("command", "".join(blocks("commands.md", "sh")).splitlines())
+def test_commands(command):
+    result = invoke(*shlex.split(command)[1:])
+    assert (result.status, result.err) == (0, "")
+
+
+def test_python():
+    ir2onnx.convert(saved("decoder.mil", DECODER), "decoder.onnx")
+    names = {"prompt": [1, 2]}
+    for code in blocks("apps.md", "python"):
+        exec(code, names)
+    assert names["hidden"].shape == (1, 3, 4)
+    assert names["decoder"].state["cache"].item() == 10
+    assert names["logits"].item() == names["state"]["cache"].item() == 3

@@ -2,6 +2,7 @@
 
 from relay2onnx.lower import (  # noqa: F401
     activations,
+    anchors,
     blocks,
     casts,
     contractions,
@@ -10,18 +11,28 @@ from relay2onnx.lower import (  # noqa: F401
     dense,
     dynamic,
     elementwise,
+    filters,
+    fixed_point,
     indexing,
     layouts,
+    losses,
     norms,
     padding,
     pooling,
+    quantization,
+    quantized,
+    quantized_products,
     reductions,
+    regions,
     resize,
     shapes,
     slicing,
     sorting,
     sparse,
     spectra,
+    suppression,
+    upsampling,
+    warping,
 )
 from relay2onnx.lower.driver import lower, unsupported
 from relay2onnx.lower.registry import op

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from irsource.arrays import DType
 from irsource.errors import SourceError
@@ -14,6 +14,9 @@ from relay2onnx.lower.layouts import Image, to_plain
 from relay2onnx.lower.products import Factor, convolve, convolve_transposed
 from relay2onnx.lower.registry import element_type, op
 from relay2onnx.lower.windows import Window, per_axis
+
+# The zero points of the data and of the weight.
+Zeros = tuple[Value | None, Value | None]
 
 
 @dataclass(frozen=True)
@@ -56,28 +59,31 @@ class Convolution:
             )
         return self.image.leave(b, result, self.out_layout)
 
-    def forward(self, b: Builder, data: Factor, weight: Factor, dtype: DType) -> Value:
-        x = self.image.enter(b, data.value)
-        kernel, window = self.plain_weight(b, weight.value, "OI")
-        if (
-            self.groups > 1
-            and kernel.dims[0] == self.groups
-            and not d.differ(x.dims[1], self.groups)
-        ):
+    def forward(
+        self, b: Builder, data: Value, weight: Value, dtype: DType, zeros: Zeros = (None, None)
+    ) -> Value:
+        x = self.image.enter(b, data)
+        kernel, window = self.plain_weight(b, weight, "OI")
+        if 1 < self.groups == kernel.dims[0] and not d.differ(x.dims[1], self.groups):
             # A depthwise weight may be stored as [channels, multiplier, ...].
             kernel = b.reshape(kernel, [self.groups * kernel.dims[1], 1, *kernel.dims[2:]])
-        data, weight = replace(data, value=x), replace(weight, value=kernel)
-        return self.finish(b, convolve(b, data, weight, window, self.groups, dtype))
+        factors = Factor.of(b, x, zeros[0], 1), Factor.of(b, kernel, zeros[1], 0)
+        return self.finish(b, convolve(b, *factors, window, self.groups, dtype))
 
     def transposed(
-        self, b: Builder, data: Factor, weight: Factor, extra: Sequence[int] | None, dtype: DType
+        self,
+        b: Builder,
+        data: Value,
+        weight: Value,
+        output_padding: Sequence[int] | None,
+        dtype: DType,
+        zeros: Zeros = (None, None),
     ) -> Value:
-        x = self.image.enter(b, data.value)
-        kernel, window = self.plain_weight(b, weight.value, "IO")
-        data, weight = replace(data, value=x), replace(weight, value=kernel)
-        extra = per_axis(extra, self.image.spatial, "output_padding", 0)
-        result = convolve_transposed(b, data, weight, window, extra, self.groups, dtype)
-        return self.finish(b, result)
+        x = self.image.enter(b, data)
+        kernel, window = self.plain_weight(b, weight, "IO")
+        factors = Factor.of(b, x, zeros[0], 1), Factor.of(b, kernel, zeros[1], 1)
+        extra = per_axis(output_padding, self.image.spatial, "output_padding", 0)
+        return self.finish(b, convolve_transposed(b, *factors, window, extra, self.groups, dtype))
 
 
 @op(
@@ -107,7 +113,7 @@ def conv(
     shape = Convolution(
         image, strides, padding, dilation, groups, channels, kernel_size, kernel_layout, out_layout
     )
-    return shape.forward(b, Factor(data), Factor(weight), element_type(out_dtype, data.dtype))
+    return shape.forward(b, data, weight, element_type(out_dtype, data.dtype))
 
 
 @op("nn.conv1d_transpose", "nn.conv2d_transpose", "nn.conv3d_transpose")
@@ -133,4 +139,4 @@ def conv_transpose(
         image, strides, padding, dilation, groups, channels, kernel_size, kernel_layout, out_layout
     )
     dtype = element_type(out_dtype, data.dtype)
-    return shape.transposed(b, Factor(data), Factor(weight), output_padding, dtype)
+    return shape.transposed(b, data, weight, output_padding, dtype)

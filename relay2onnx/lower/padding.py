@@ -70,9 +70,15 @@ def pad(
 
 @op("dyn.nn.pad")
 def dynamic_pad(
-    b: Builder, data: Value, pad_width: Value, pad_value: Value, *, pad_mode: PadMode = "constant"
+    b: Builder,
+    data: Value,
+    amounts: Value,
+    pad_value: Value,
+    *,
+    pad_width: object = None,
+    pad_mode: PadMode = "constant",
 ) -> Value:
-    widths = b.reshape(b.cast(pad_width, I64), [data.rank, 2])
+    widths = b.reshape(b.cast(amounts, I64), [data.rank, 2])
     if (items := b.items(widths)) is not None:
         return _pad(b, data, list(zip(items[::2], items[1::2], strict=True)), pad_value, pad_mode)
     fill = b.reshape(b.cast(pad_value, data.dtype), []) if pad_mode == "constant" else None

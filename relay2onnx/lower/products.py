@@ -6,7 +6,6 @@ that span at most 256 values are shifted into uint8. Wider ones use MatMul in th
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -18,6 +17,7 @@ from onnxgen.builder import Builder
 from onnxgen.dims import Dim
 from onnxgen.dtypes import F32, I8, I32, I64, U8
 from onnxgen.graph import Value
+from relay2onnx.lower.activations import per_tensor_or_channel
 from relay2onnx.lower.windows import Window, pad_spatial, spread
 
 _BYTE = 255
@@ -30,6 +30,17 @@ class Factor:
 
     value: Value
     zero: int = 0
+
+    @classmethod
+    def of(cls, b: Builder, x: Value, zero: Value | None, axis: int = -1) -> Factor:
+        """`zero` has one element, or one for each position on `axis`."""
+        if zero is None:
+            return cls(x)
+        low, high = _limits(x.dtype)
+        match list(set(b.items(zero) or [])):
+            case [int(only)] if low <= only <= high:
+                return cls(x, only)
+        return cls(b.Sub(b.cast(x, I32), per_tensor_or_channel(b, zero, x, axis, I32)))
 
     def centred(self, b: Builder, dtype: DType) -> Value:
         value = b.cast(self.value, dtype)
@@ -171,8 +182,6 @@ def convolve_transposed(
             group=groups,
             output_padding=extra if any(extra) else None,
         )
-    if not _limits_admit(x):
-        x = Factor(x.centred(b, _working_type(dtype)))
     data = x.value
     for axis, stride in enumerate(window.strides, 2):
         data = spread(b, data, axis, stride, b.scalar(x.zero, data))
@@ -183,11 +192,6 @@ def convolve_transposed(
     forward = Window.of(window.kernel, None, padding, window.dilations)
     flipped = replace(weight, value=_flipped(b, weight.value, groups))
     return convolve(b, replace(x, value=data), flipped, forward, groups, dtype)
-
-
-def _limits_admit(x: Factor) -> bool:
-    low, high = (-math.inf, math.inf) if x.value.is_float else _limits(x.value.dtype)
-    return low <= x.zero <= high
 
 
 def _flipped(b: Builder, weight: Value, groups: int) -> Value:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
@@ -178,7 +177,7 @@ def _native(b: Builder, x: Value, sizes: Sequence[Dim], mode: str, coordinates: 
     )
 
 
-def _stated_sizes(b: Builder, sizes: Value) -> list[Dim]:
+def stated_sizes(b: Builder, sizes: Value) -> list[Dim]:
     """The elements of an integer vector as sizes; new symbols where they depend on data."""
     if items := b.items(sizes):
         return items
@@ -190,9 +189,11 @@ def _stated_sizes(b: Builder, sizes: Value) -> list[Dim]:
 def dynamic_resize(
     b: Builder,
     data: Value,
-    size: Value,
-    roi: Value | None = None,
+    sizes: Value,
+    region: Value | None = None,
     *,
+    size: object = None,
+    roi: object = None,
     layout: str | None = None,
     method: Method = "linear",
     coordinate_transformation_mode: Coordinates = "half_pixel",
@@ -207,12 +208,12 @@ def dynamic_resize(
         method,
         coordinate_transformation_mode,
         rounding_method,
-        roi,
+        region,
         cubic_alpha,
         cubic_exclude,
         extrapolation_value,
     )
-    resized = how.apply(b, image.enter(b, data), _stated_sizes(b, size))
+    resized = how.apply(b, image.enter(b, data), stated_sizes(b, sizes))
     return image.leave(b, b.cast(resized, element_type(out_dtype, data.dtype)))
 
 
@@ -244,52 +245,3 @@ def resize(
     )
     resized = how.apply(b, image.enter(b, data), size)
     return image.leave(b, b.cast(resized, element_type(out_dtype, data.dtype)))
-
-
-def _scaled(b: Builder, size: Dim, scale: float | Value) -> Dim:
-    if isinstance(scale, float) and (scale.is_integer() or isinstance(size, int)):
-        return math.floor(size * scale + 0.5) if isinstance(size, int) else size * int(scale)
-    with b.pinned():
-        factor = b.cast(scale, F32) if isinstance(scale, Value) else scale
-        count = nearest_index(b, b.Mul(b.size(size, F32), factor), "round")
-    return _stated_sizes(b, b.reshape(count, [1]))[0]
-
-
-def _upsample(
-    b: Builder, data: Value, scales: Sequence[float | Value], layout: str, how: Resizing
-) -> Value:
-    image = Image.of(layout, len(scales))
-    x = image.enter(b, data)
-    sizes = [_scaled(b, size, scale) for size, scale in zip(x.dims[2:], scales, strict=True)]
-    return image.leave(b, b.cast(how.apply(b, x, sizes), data.dtype))
-
-
-@op("nn.upsampling", "dyn.nn.upsampling")
-def upsampling(
-    b: Builder,
-    data: Value,
-    scale_h: float | Value,
-    scale_w: float | Value,
-    *,
-    layout: str = "NCHW",
-    method: Method = "nearest_neighbor",
-    align_corners: bool = False,
-) -> Value:
-    how = Resizing(method, "align_corners" if align_corners else "asymmetric")
-    return _upsample(b, data, [scale_h, scale_w], layout, how)
-
-
-@op("nn.upsampling3d", "dyn.nn.upsampling3d")
-def upsampling3d(
-    b: Builder,
-    data: Value,
-    scale_d: float | Value,
-    scale_h: float | Value,
-    scale_w: float | Value,
-    *,
-    layout: str = "NCDHW",
-    method: Method = "nearest_neighbor",
-    coordinate_transformation_mode: Coordinates = "half_pixel",
-) -> Value:
-    how = Resizing(method, coordinate_transformation_mode)
-    return _upsample(b, data, [scale_d, scale_h, scale_w], layout, how)

@@ -1,78 +1,46 @@
-"""Tensors given as a list of indices and a list of values."""
+"""Products and sums with a matrix in compressed sparse rows, whose entries may be blocks."""
 
 from __future__ import annotations
 
 from irsource.errors import SourceError
+from onnxgen import dims as d
 from onnxgen.builder import Builder
-from onnxgen.dims import show
-from onnxgen.dtypes import BOOL, I64
-from onnxgen.graph import Value, fixed
-from relay2onnx.lower.creation import scalar
-from relay2onnx.lower.indexing import ravel, unravel
+from onnxgen.dims import Dim
+from onnxgen.dtypes import I64
+from onnxgen.graph import Value
 from relay2onnx.lower.registry import op
-from relay2onnx.lower.sorting import argsort
 
 
-def _total(b: Builder, shape: Value) -> Value:
-    return b.reduce("ReduceProd", shape, [0])
+def _densified(b: Builder, entries: Value, columns: Value, starts: Value, width: Dim) -> Value:
+    if entries.rank not in (1, 3):
+        raise SourceError(f"sparse entries cannot have the shape {d.show(entries.dims)}")
+    count, (tall, wide) = entries.dims[0], entries.dims[1:] or (1, 1)
+    ends = b.cast(b.slice(starts, 0, 1), I64)
+    ending_here = b.ScatterElements(
+        b.full([count + 1], 0, I64), ends, b.full(ends.dims, 1, I64), reduction="add"
+    )
+    rows = b.CumSum(b.slice(ending_here, 0, 0, -1), b.constant(0))
+    places = b.concat([b.unsqueeze(v, [1]) for v in (rows, b.cast(columns, I64))], 1)
+    empty = b.full([ends.dims[0], width // wide, tall, wide], 0, entries.dtype)
+    blocks = b.ScatterND(empty, places, b.reshape(entries, [count, tall, wide]), reduction="add")
+    return b.reshape(b.transpose(blocks, [0, 2, 1, 3]), [ends.dims[0] * tall, width])
 
 
-@op("dyn.sparse_to_dense")
-def scattered_into(
+@op("nn.sparse_dense")
+def sparse_dense(
     b: Builder,
-    indices: Value,
-    values: Value,
-    default: Value,
-    shape: Value,
+    dense: Value,
+    entries: Value,
+    columns: Value,
+    starts: Value,
     *,
-    output_shape: object = None,
+    sparse_lhs: bool = False,
 ) -> Value:
-    indices = b.cast(b.unsqueeze(indices, range(indices.rank, 2)), I64)
-    shape, (rank,) = b.cast(shape, I64), shape.shape
-    components = fixed(indices.dims[-1], "the number of index components")
-    if indices.rank > 2 or components > rank:
-        raise SourceError(f"indices of shape {show(indices.dims)} do not fit rank {rank}")
-    indexed = b.slice(shape, 0, 0, components)
-    total = _total(b, indexed)
-    # An index outside the result is ignored: it goes to a spare place at the end.
-    fits = b.And(b.GreaterOrEqual(indices, 0), b.Less(indices, indexed))
-    places = b.Where(b.reduce("ReduceMin", fits, [1], False), ravel(b, indices, indexed), total)
-    flat = b.Expand(scalar(b, default, values.dtype), b.Add(total, 1))
-    flat = b.ScatterElements(flat, places, b.expand(values, indices.dims[:1]))
-    dense = b.Reshape(b.slice(flat, 0, 0, -1), indexed, allowzero=1)
-    return b.Expand(b.unsqueeze(dense, range(components, rank)), shape)
+    matrix = _densified(b, entries, columns, starts, dense.dims[dense.axis(1)])
+    left, right = (matrix, dense) if sparse_lhs else (dense, matrix)
+    return b.MatMul(left, b.swap_last_axes(right))
 
 
-@op("sparse_to_dense")
-def sparse_to_dense(
-    b: Builder, indices: Value, values: Value, default: Value, *, output_shape: list[int]
-) -> Value:
-    return scattered_into(b, indices, values, default, b.sizes(output_shape))
-
-
-@op("sparse_reshape")
-def sparse_reshape(b: Builder, indices: Value, old_shape: Value, new_shape: Value) -> list[Value]:
-    old, new = b.cast(old_shape, I64), b.cast(new_shape, I64)
-    is_open = b.Equal(new, -1)
-    rest = b.Max(_total(b, b.Where(is_open, 1, new)), 1)
-    new = b.Where(is_open, b.Div(_total(b, old), rest), new)
-    rows = b.reshape(b.cast(indices, I64), [indices.dims[0], old.size])
-    moved = unravel(b, ravel(b, rows, old), new, 1)
-    return [b.cast(moved, indices.dtype), b.cast(new, new_shape.dtype)]
-
-
-@op("sparse_fill_empty_rows")
-def sparse_fill_empty_rows(
-    b: Builder, indices: Value, values: Value, dense_shape: Value, default: Value
-) -> list[Value]:
-    """TVM gives all three results as int64."""
-    indices, (_, components) = b.cast(indices, I64), indices.dims
-    rows = b.Gather(indices, 0, axis=1)
-    all_empty = b.full(b.slice(dense_shape, 0, 0, 1), 1, I64)
-    is_empty = b.ScatterElements(all_empty, rows, b.full(rows.dims, 0, I64))
-    empty_rows = b.swap_last_axes(b.NonZero(b.cast(is_empty, BOOL)))
-    indices = b.concat([indices, b.Pad(empty_rows, [0, 0, 0, components - 1])], 0)
-    fillers = b.expand(scalar(b, default, I64), empty_rows.dims[:1])
-    values = b.concat([b.cast(values, I64), fillers], 0)
-    order = argsort(b, b.Gather(indices, 0, axis=1), dtype="int64")
-    return [b.Gather(indices, order), b.Gather(values, order), is_empty]
+@op("nn.sparse_add")
+def sparse_add(b: Builder, dense: Value, entries: Value, columns: Value, starts: Value) -> Value:
+    return b.Add(dense, _densified(b, entries, columns, starts, dense.dims[dense.axis(1)]))

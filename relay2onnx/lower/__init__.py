@@ -7,6 +7,7 @@ from relay2onnx.lower import (  # noqa: F401
     casts,
     contractions,
     convolution,
+    coordinates,
     creation,
     dense,
     dynamic,

@@ -26,7 +26,6 @@ from relay2onnx.program import (
     While,
     blocks_of,
     leaves,
-    walk,
 )
 
 
@@ -68,6 +67,7 @@ class _Walker:
         self.program, self.b = program, b
         self.values: dict[str, Value] = {}
         self.weights: dict[str, Value] = {}
+        self.walked: set[Block] = set()
         self.binder = Binder(Value, Value, b.constant, b.known, skip=1)
         self.add_inputs(program.interface.inputs)
 
@@ -92,6 +92,7 @@ class _Walker:
         return self.weights[operand.name]
 
     def block(self, block: Block) -> list[Value]:
+        self.walked.add(block)
         for statement in block.statements:
             self.statement(statement)
         return [self.value(result) for result in block.results]
@@ -104,7 +105,7 @@ class _Walker:
             try:
                 results = self.results_of(statement)
             except _Abandoned:
-                self.report_unknown_operators(statement)
+                self.check_blocks(statement)
         for name, value in zip(statement.results, results, strict=False):
             if name:
                 self.values[name] = value
@@ -123,12 +124,11 @@ class _Walker:
             lambda: _whole(self.block(statement.otherwise)),
         )
 
-    def report_unknown_operators(self, statement: Statement) -> None:
-        """Go on listing problems in blocks that cannot be built."""
+    def check_blocks(self, statement: Statement) -> None:
+        """Go on listing problems in the blocks of a statement that cannot be built."""
         for block in blocks_of(statement):
-            for inner in walk(block):
-                if isinstance(inner, Call) and inner.op not in op:
-                    self.statement(inner)
+            if block not in self.walked:
+                self.block(block)
 
     def loop(self, loop: While) -> list[Value]:
         def run(block: Block, carried: Sequence[Value]) -> list[Value]:

@@ -137,26 +137,20 @@ def scatter_elements(
     return _scattered(b, data, _index(b, indices), updates, data.axis(axis), reduction)
 
 
-def _components(b: Builder, tensor: Value, axis: int) -> list[Value]:
-    count = fixed(tensor.dims[axis], "the number of index components")
-    return [b.Gather(tensor, index, axis=tensor.axis(axis)) for index in range(count)]
+def _strides(b: Builder, shape: Value) -> Value:
+    axes = b.arange(shape.size)
+    is_later = b.Less(b.unsqueeze(axes, [1]), axes)
+    return b.reduce("ReduceProd", b.Where(is_later, shape, 1), [1], keepdims=False)
 
 
 def ravel(b: Builder, indices: Value, shape: Value) -> Value:
     """Row-major positions for int64 indices whose components lie on the last axis."""
-    position, *rest = _components(b, indices, -1)
-    for index, size in zip(rest, _components(b, shape, 0)[1:], strict=True):
-        position = b.Add(b.Mul(position, size), index)
-    return position
+    return b.reduce("ReduceSum", b.Mul(indices, _strides(b, shape)), [-1], keepdims=False)
 
 
-def unravel(b: Builder, position: Value, shape: Value, axis: int) -> Value:
-    """The opposite of `ravel`, with the components stacked on `axis`."""
-    components = []
-    for size in reversed(_components(b, shape, 0)):
-        components.append(b.Mod(position, size))
-        position = b.Div(b.Sub(position, components[-1]), size)
-    return stack(b, components[::-1], axis=axis)
+def unravel(b: Builder, positions: Value, shape: Value) -> Value:
+    """The opposite of `ravel`."""
+    return b.Mod(b.Div(b.unsqueeze(positions, [-1]), _strides(b, shape)), shape)
 
 
 @op("scatter_nd")
@@ -181,7 +175,8 @@ def scatter_nd(
 
 @op("unravel_index")
 def unravel_index(b: Builder, indices: Value, shape: Value) -> Value:
-    return b.cast(unravel(b, b.cast(indices, I64), b.cast(shape, I64), 0), indices.dtype)
+    components = unravel(b, b.cast(indices, I64), b.cast(shape, I64))
+    return b.cast(b.move_axis(components, -1, 0), indices.dtype)
 
 
 @op("invert_permutation")

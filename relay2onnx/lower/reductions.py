@@ -40,8 +40,26 @@ def _merged_last(b: Builder, data: Value, axes: Sequence[int]) -> Value:
     return b.reshape(moved, [*_kept_sizes(data, axes, False), _count(data, axes)])
 
 
+def _may_overflow(b: Builder, data: Value) -> bool:
+    """ONNX Runtime reduces integers in fp64 and saturates, where TVM is exact and wraps."""
+    return data.dtype.kind in "iu" and b.items(data) is None
+
+
 def _sum(b: Builder, data: Value, axes: list[int], keepdims: bool) -> Value:
-    return b.reduce("ReduceSum", data, axes, keepdims)
+    if not _may_overflow(b, data):
+        return b.reduce("ReduceSum", data, axes, keepdims)
+    ones = b.full([_count(data, axes), 1], 1, data.dtype)
+    totals = b.MatMul(_merged_last(b, data, axes), ones)
+    return b.reshape(totals, _kept_sizes(data, axes, keepdims))
+
+
+def _product(b: Builder, data: Value, axes: list[int], keepdims: bool) -> Value:
+    if not _may_overflow(b, data):
+        return b.reduce("ReduceProd", data, axes, keepdims)
+    rows = _merged_last(b, data, axes)
+    factors = b.concat([b.full([*rows.dims[:-1], 1], 1, data.dtype), rows], -1)
+    totals = b.slice(_running_product(b, factors, rows.rank - 1), -1, -1)
+    return b.reshape(totals, _kept_sizes(data, axes, keepdims))
 
 
 def _mean(b: Builder, data: Value, axes: list[int], keepdims: bool) -> Value:
@@ -92,7 +110,7 @@ _reduction("any", _plain("ReduceMax"))
 _reduction("max", _plain("ReduceMax"))
 _reduction("mean", _mean)
 _reduction("min", _plain("ReduceMin"))
-_reduction("prod", _plain("ReduceProd"))
+_reduction("prod", _product)
 _reduction("sum", _sum)
 _position_of_extreme("argmax", "ArgMax")
 _position_of_extreme("argmin", "ArgMin")

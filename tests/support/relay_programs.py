@@ -1,5 +1,6 @@
 """Convert small Relay programs from their text, and run them in ONNX Runtime."""
 
+import re
 import tempfile
 from pathlib import Path
 
@@ -44,3 +45,21 @@ def run(body, *, flexible=(), weights=None, **inputs):
     parameters = {name: w for name, w in (weights or {}).items() if not name.startswith("arr_")}
     model = convert(program_text(body, flexible, **inputs, **parameters), weights)
     return model(*inputs.values())
+
+
+def check(body, expected, tensors, flexible=()):
+    """Compare with `expected` in type, shape and value, with fixed sizes and then flexible ones.
+
+    The inputs are those of `tensors` that `body` mentions.
+    """
+    inputs = {name: array for name, array in tensors.items() if re.search(rf"%{name}\b", body)}
+    has_flexible = any(set(flexible) & set(np.shape(array)) for array in inputs.values())
+    for sizes in [(), flexible] if has_flexible else [()]:
+        got = run(body, flexible=sizes, **inputs)
+        several = isinstance(expected, list)
+        for one, want in zip(got, expected, strict=True) if several else [(got, expected)]:
+            want = np.asarray(want)
+            if want.dtype.kind == "f":
+                np.testing.assert_allclose(one, want, rtol=1e-5, atol=1e-5, strict=True)
+            else:
+                np.testing.assert_array_equal(one, want, strict=True)

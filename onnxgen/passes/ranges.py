@@ -110,7 +110,8 @@ class Ranges:
         """Whether this input only hides positions from a softmax, so that it may be clamped."""
         if operator(node) in ATTENTIONS:
             return index >= 3 and self.of(node[index]) in (Range.INDEX, Range.MASK)
-        hides = node.op in ("Add", "Where") and node.output in self._logits
+        is_added = node.op in ("Add", "Where") or (node.op, index) == ("Gemm", 2)
+        hides = is_added and node.output in self._logits
         others = [self.of(value) for value in node.operands if value is not node[index]]
         return hides and self.of(node[index]) == Range.MASK and max(others, default=0) <= Range.MASK
 

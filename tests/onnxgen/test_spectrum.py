@@ -1,0 +1,118 @@
+import numpy as np
+import pytest
+from numpy.lib.stride_tricks import sliding_window_view
+
+from onnxgen.dtypes import F32
+from tests.support.graphs import build, normal
+
+
+def periodic(window, taps):
+    return window(taps + 1)[:-1]
+
+
+def basis(window, size, padded=False):
+    """Cosine rows, then sine rows."""
+    if padded:
+        window = np.pad(window, (size - len(window)) // 2)
+    angles = 2 * np.pi / size * np.outer(range(size // 2 + 1), range(len(window)))
+    return (np.concatenate([np.cos(angles), -np.sin(angles)]) * window).astype(np.float32)
+
+
+def convolved(x, filters, hop, pads=(0, 0)):
+    signal = np.pad(x[:, 0].astype(np.float64), [(0, 0), pads])
+    return filters @ sliding_window_view(signal, filters.shape[1], 1)[:, ::hop].mT
+
+
+def assert_close(found, expected):
+    np.testing.assert_allclose(found, expected, atol=2e-6 * np.abs(expected).max())
+
+
+HANN = basis(periodic(np.hanning, 400), 400)
+BANKS = {
+    "periodic": (HANN, 160),
+    "symmetric, padded": (basis(np.hanning(400), 512, padded=True), 160),
+    "shorter than the transform": (basis(np.hamming(400), 512), 147),
+    "rectangular, hop longer than the frame": (basis(np.ones(256), 256), 300),
+    "odd size": (basis(np.blackman(441), 441), 110),
+    "prime size": (basis(periodic(np.hamming, 397), 397), 100),
+    "interleaved": (HANN.reshape(2, -1, 400).transpose(1, 0, 2).reshape(-1, 400), 160),
+    "without the last bin": (np.delete(HANN, [200, 401], 0), 160),
+    "rounded to fp16": (HANN.astype(np.float16), 160),
+    "rounded, first tap unpaired": (basis(periodic(np.hamming, 512), 512).astype(np.float16), 128),
+}
+
+
+@pytest.mark.parametrize("name", BANKS)
+def test_a_windowed_transform_keeps_both_parts(name):
+    filters, hop = BANKS[name]
+    x = normal(1, 1, 3001)
+    model = build(
+        lambda b, x: b.Conv(x, b.cast(b.constant(filters[:, None]), F32), strides=[hop]),
+        x,
+        target="cpu",
+    )
+    assert model.ops["Conv"] == 0
+    assert_close(model(x), convolved(x, filters, hop))
+
+
+def test_flexible_batch_and_length_with_padding_and_bias():
+    bias = normal(402)
+    model = build(
+        lambda b, x: b.Conv(x, HANN[:, None], bias, strides=[160], pads=[200, 30]),
+        normal(3, 1, 2000),
+        flexible=[3, 2000],
+        target="cpu",
+    )
+    assert model.ops["Conv"] == 0
+    for x in normal(3, 1, 2000), normal(1, 1, 170), normal(2, 1, 1289):
+        assert_close(model(x), convolved(x, HANN, 160, (200, 30)) + bias[:, None])
+
+
+def test_two_convolutions_share_one_first_stage():
+    x = normal(2, 1, 1, 2000)
+    model = build(
+        lambda b, x: [
+            b.Conv(x, part[:, None, None], strides=[1, 160]) for part in np.split(HANN, 2)
+        ],
+        x,
+        target="cpu",
+    )
+    assert (model.ops["Conv"], model.ops["FusedMatMul"]) == (0, 2)
+    assert_close(np.concatenate(model(x), 1)[:, :, 0], convolved(x[:, 0], HANN, 160))
+
+
+def test_power_of_sliced_parts():
+    def power(b, x):
+        y = b.Conv(x, HANN[:, None], strides=[160])
+        real, imaginary = b.slice(y, 1, 0, 201), b.slice(y, 1, 201)
+        return b.Add(b.Mul(real, real), b.Mul(imaginary, imaginary))
+
+    x = normal(1, 1, 2000)
+    frames = sliding_window_view(x[0, 0], 400)[::160] * periodic(np.hanning, 400)
+    model = build(power, x, target="cpu")
+    assert (model.ops["Conv"], model.ops["Gather"]) == (0, 2)
+    assert_close(model(x)[0], np.abs(np.fft.rfft(frames)).T ** 2)
+
+
+def one_weight_off():
+    filters = HANN.copy()
+    filters[57, 123] += 1e-4
+    return filters
+
+
+@pytest.mark.parametrize(
+    ("filters", "samples", "reason"),
+    [
+        (one_weight_off(), 2000, "neither"),
+        (normal(128, 256), 2000, "neither"),
+        (basis(np.hanning(400), 512, padded=True).astype(np.float16), 2000, "neither"),
+        (HANN, 400, "too few frames"),
+    ],
+)
+def test_other_filters_stay_a_convolution(filters, samples, reason):
+    weight = filters[:, None].astype(np.float32)
+    model = build(
+        lambda b, x: b.Conv(x, weight, strides=[160]), normal(1, 1, samples), target="cpu"
+    )
+    assert model.ops["FusedMatMul"] == 0
+    assert any(reason in found for found in model.declined)

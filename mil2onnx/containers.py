@@ -26,6 +26,8 @@ _SUFFIXES = (".mlmodelc", ".mlpackage", ".mlmodel", ".mil")
 _STAGE = re.compile(r"model(\d{1,6})")
 _USUAL_SPECIFICATION = "com.apple.CoreML/model.mlmodel"
 _FOLDERS_SEARCHED = 8
+_LARGEST_PROTOBUF = 1 << 31
+_GIVE_A_MODEL = "give a .mlmodelc or .mlpackage folder, or a model.mil or .mlmodel file"
 # A protobuf model starts with its field 1, the specification's version.
 _PROTOBUF_START = b"\x08"
 # `coremldata.bin` starts with the kind of model. Where the compiler only copied the protobuf,
@@ -57,6 +59,8 @@ def _file(path: Path, partial: bool, diagnostics: Diagnostics) -> Model:
     if path.name.startswith("model.espresso."):
         raise not_a_program(str(path), "NeuralNetwork (Espresso)")
     if head.startswith(_PROTOBUF_START) or encoding_of(head) is None:
+        if path.stat().st_size > _LARGEST_PROTOBUF:
+            raise SourceError(f"{path} is larger than a protobuf model can be", hint=_GIVE_A_MODEL)
         return replace(parse_protobuf(read_bytes(path), str(path)), files=(path,))
     model = replace(parse_text(read_source(path), partial), files=(path,))
     return with_metadata(model, path.parent, diagnostics) if path.name == "model.mil" else model
@@ -107,7 +111,7 @@ def _without_text(folder: Path) -> Model:
 
 def _pipeline(folder: Path, diagnostics: Diagnostics, depth: int) -> Model:
     found = (_STAGE.fullmatch(child.name) for child in folder.iterdir())
-    count = 1 + max(int(stage[1]) for stage in found if stage)
+    count = 1 + max((int(stage[1]) for stage in found if stage), default=0)
     stages: list[Function] = []
     files: list[Path] = []
     for name in (f"model{index}" for index in range(count)):
@@ -141,7 +145,4 @@ def _only_model_in(folder: Path) -> Path:
 
 
 def _no_model(folder: Path) -> SourceError:
-    return SourceError(
-        f"{folder} holds no Core ML model",
-        hint="give a .mlmodelc or .mlpackage folder, or a model.mil or .mlmodel file",
-    )
+    return SourceError(f"{folder} holds no Core ML model", hint=_GIVE_A_MODEL)

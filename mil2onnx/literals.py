@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
 from irsource.arrays import Array
 from irsource.errors import SourceError
+from irsource.limits import MAX_FOLDED_BYTES
 from irsource.packing import unpack_bits
 from mil2onnx.model import DAMAGED
 from mil2onnx.syntax import DTYPES, SUB_BYTE_BITS, Constant
@@ -38,6 +40,14 @@ def decode(raw: Array, element: str, count: int) -> Array:
         values = ((wide & 0x80) << 8 | (wide & 0x7F) << 7).view(np.float16).astype(np.float32)
         return np.where(raw & 0x7F == 0x7F, np.float32("nan"), values * 256)
     return raw != 0 if element == "bool" else raw.view(DTYPES[element])
+
+
+def string_array(strings: Sequence[str]) -> Array:
+    """NumPy gives every string the room of the longest, at four bytes a character."""
+    if 4 * len(strings) * max(map(len, strings), default=0) > MAX_FOLDED_BYTES:
+        limit = f"the limit of {MAX_FOLDED_BYTES >> 30} GiB"
+        raise SourceError(f"these strings would pass {limit}", hint=DAMAGED)
+    return np.array(strings, str)
 
 
 def constant(values: Array, element: str, shape: tuple[int, ...]) -> Constant:

@@ -38,11 +38,12 @@ def pin_shapes(
     return replace(body, parameters=tuple(parameters.values()))
 
 
-def require_shapes(body: Block) -> None:
+def require_shapes(body: Block, warnings: Diagnostics, only_warn: bool) -> None:
     problems = Diagnostics()
+    report = warnings.warn if only_warn else problems.error
     for parameter in body.parameters:
         if _tensor_type(parameter).shape is None:
-            problems.error(
+            report(
                 f"the source does not give the shape of the input `{parameter.name}`",
                 parameter.span,
                 hint=f"give its sizes, as in --input-shape {parameter.name}=1x3x224x224",

@@ -32,8 +32,7 @@ def read(path: Path, options: ReadOptions, diagnostics: Diagnostics) -> Program:
             f"cannot read {error.filename or path}: {error.strerror}",
             hint="check the path and its permissions",
         ) from None
-    if options.missing_weights != "keep":
-        require_shapes(body)
+    require_shapes(body, diagnostics, only_warn=options.missing_weights == "keep")
     if function.stripped and not any(is_absent(blob) for _, _, blob in blobs_of(body)):
         body = recover(body, diagnostics)
     body = _replace_absent(body, options, diagnostics)

@@ -208,13 +208,6 @@ def _recurrent(use: _Use) -> list[Shape]:
     return [] if use.name == "x" else _vector(use)
 
 
-def _gather(use: _Use) -> list[Shape]:
-    """A table's rows are known only by their use; each divisor of its size is a reading."""
-    if use.name != "x":
-        return []
-    return [(rows, use.count // rows) for rows in _divisors(use.count)]
-
-
 _BROADCASTING = (
     "add sub mul real_div floor_div mod pow maximum minimum select logical_and logical_or "
     "logical_xor equal not_equal greater greater_equal less less_equal"
@@ -229,6 +222,5 @@ _RULES: dict[str, Callable[[_Use], list[Shape]]] = {
     "matmul": _matmul,
     "layer_norm": _layer_norm,
     "scaled_dot_product_attention": _attention,
-    "gather": _gather,
     "reshape": _flat,
 }

@@ -18,6 +18,10 @@ Pads = Sequence[tuple[int, int]]
 _COLUMN_BYTES = 1 << 25
 
 
+def _on_last_axes(array: Array, slices: Sequence[slice]) -> Array:
+    return array[(slice(None),) * (array.ndim - len(slices)) + tuple(slices)]
+
+
 def padded(x: Array, pads: Pads, fill: float = 0) -> Array:
     """Pad the last axes. A negative amount crops."""
     lead = x.ndim - len(pads)
@@ -28,7 +32,7 @@ def padded(x: Array, pads: Pads, fill: float = 0) -> Array:
         slice(max(-before, 0), max(size + min(after, 0), 0))
         for size, (before, after) in zip(x.shape[lead:], pads, strict=True)
     ]
-    return x[(..., *crops)]
+    return np.asarray(_on_last_axes(x, crops))
 
 
 def windows(
@@ -42,7 +46,7 @@ def windows(
         (size - 1) * gap + 1 for size, gap, _ in zip(kernel, dilations, strides, strict=True)
     ]
     view = sliding_window_view(x, extents, tuple(range(-len(kernel), 0)))  # type: ignore[call-overload]
-    return np.asarray(view[(..., *(slice(None, None, step) for step in (*strides, *dilations)))])
+    return _on_last_axes(view, [slice(None, None, step) for step in (*strides, *dilations)])
 
 
 def reduce_windows(view: Array, rank: int, combine: np.ufunc) -> Array:
@@ -78,10 +82,10 @@ def convolve(
     row_bytes = len(x) * groups * depth * math.prod(positions[1:]) * x.itemsize
     step = max(_COLUMN_BYTES // max(row_bytes, 1), 1)
     for start in range(0, positions[0], step):
-        rows = (..., slice(start, start + step), *[slice(None)] * (rank - 1))
-        part = taps_first[rows]
+        rows = [slice(start, start + step), *[slice(None)] * (rank - 1)]
+        part, target = _on_last_axes(taps_first, rows), _on_last_axes(result, rows)
         columns = part.reshape(len(x), groups, depth, math.prod(part.shape[-rank:]))
-        result[rows] = (filters @ columns).reshape(len(x), len(weight), *part.shape[-rank:])
+        target[...] = (filters @ columns).reshape(target.shape)
     return result
 
 
@@ -110,7 +114,7 @@ def convolve_transposed(
             for at, (size, _, stride, gap) in zip(tap, axes, strict=True)
         ]
         products = np.ascontiguousarray(filters.swapaxes(1, 2)) @ grouped
-        result[(..., *places)] += products.reshape(*result.shape[:2], *sizes)
+        _on_last_axes(result, places)[...] += products.reshape(*result.shape[:2], *sizes)
     return padded(result, [(-before, -after) for before, after in pads])
 
 

@@ -66,7 +66,7 @@ class _Reader:
         statements = tuple([self._statement(operation, depth + 1) for operation in operations])
         listing.new_line(depth)
         listing.write("} ->")
-        outputs = []
+        outputs: list[Ref] = []
         for name in message.strings(fields.Block.OUTPUTS):
             listing.write(", " if outputs else " ")
             outputs.append(Ref(name, listing.write(name)))

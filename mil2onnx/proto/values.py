@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from irsource.arrays import Array
-from mil2onnx.literals import constant, decode, stored_bytes
+from mil2onnx.literals import constant, decode, stored_bytes, string_array
 from mil2onnx.model import checked_shape, fixed_shape
 from mil2onnx.proto import fields
 from mil2onnx.proto.fields import ONLY
@@ -55,6 +55,8 @@ def read_constant(value: Message) -> Constant | None:
     items = [item for item in members if item is not None]
     if len({item.element for item in items}) != 1 or any(i.array.size != 1 for i in items):
         raise damaged("a constant list is not made of scalars of one type")
+    if items[0].element == "string":
+        return Constant(string_array([item.array.item() for item in items]), "string")
     return Constant(np.concatenate([item.array.reshape(1) for item in items]), items[0].element)
 
 
@@ -76,7 +78,7 @@ def _elements(contents: Message, element: str, count: int) -> Array:
     kind = (contents.numbers() or [kinds.INTS])[-1]
     values = contents.message(kind)
     if kind == kinds.STRINGS:
-        return np.array(values.strings(ONLY), str)
+        return string_array(values.strings(ONLY))
     if kind in (kinds.FLOATS, kinds.DOUBLES):
         return values.array(ONLY, "<f4" if kind == kinds.FLOATS else "<f8")
     if kind != kinds.BYTES:

@@ -112,7 +112,7 @@ def _scattered(
     if mode == "update":
         result[places] = updates
     else:
-        _COMBINE[mode].at(result, places, updates)  # type: ignore[arg-type]
+        _COMBINE[mode].at(result, places, updates)
     return result
 
 

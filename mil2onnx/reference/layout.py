@@ -119,7 +119,7 @@ def pad(
     mode: Literal["constant", "reflect", "replicate"] = "constant",
     constant_val: float = 0.0,
 ) -> Array:
-    pairs = [(0, 0)] * (x.ndim - pad.size // 2) + pad.reshape(-1, 2).tolist()
+    pairs = [(0, 0)] * (x.ndim - pad.size // 2) + [(int(a), int(b)) for a, b in pad.reshape(-1, 2)]
     if mode == "constant":
         return padded(x, pairs, constant_val)
     return np.pad(x, pairs, "reflect" if mode == "reflect" else "edge")

@@ -26,7 +26,7 @@ def linear(x: Array, weight: Array, bias: Array | None = None) -> Array:
 def matmul(x: Array, y: Array, transpose_x: bool = False, transpose_y: bool = False) -> Array:
     left, right = np.ascontiguousarray(x), np.ascontiguousarray(y)  # BLAS needs plain strides.
     left = left.mT if transpose_x and x.ndim > 1 else left
-    return left @ (right.mT if transpose_y and y.ndim > 1 else right)
+    return np.asarray(left @ (right.mT if transpose_y and y.ndim > 1 else right))
 
 
 @op("einsum")

@@ -30,7 +30,7 @@ def fill_like(ref_tensor: Array, value: Array = _ZERO) -> Array:
 @op("range_1d")
 def range_1d(start: Array, end: Array, step: Array) -> Array:
     count = math.ceil((end.item() - start.item()) / step.item())
-    return (start.item() + step.item() * np.arange(count)).astype(start.dtype)
+    return np.asarray(start.item() + step.item() * np.arange(count), start.dtype)
 
 
 @op("one_hot")

@@ -12,15 +12,15 @@ from irsource.source import Source, Span
 from mil2onnx.model import DAMAGED, Function, Model, blank_port, known_opset
 from mil2onnx.syntax import Argument, Block, Operand, Ref, Statement, Variable
 from mil2onnx.text.attributes import DEFAULT_VALUES, FLEXIBLE_SHAPES, describe_ports
-from mil2onnx.text.types import NAME, TYPE_START, Declared, parse_type
+from mil2onnx.text.types import NAME, RESIDUE, TYPE_START, Declared, parse_type
 from mil2onnx.text.values import parse_nested, parse_value
 
 _HEADER = r"\bprogram\s*+\(\s*+\d++\.\d++\s*+\)"
 _PROGRAM = re.compile(rf"{_HEADER}(?=\s*+(?:\[\s*+(?:\w+\s*=|\])|\{{|//|\[?\s*+\w*+\s*+\Z))")
 _BARE_FUNCTION = re.compile(r"\bfunc\s++[\w@]++\s*+(?:<\w++>\s*+)?\(")
 _OPSET = re.compile(r"(ios|CoreML)(\d{1,3})\b")
-_VALUE_AHEAD = re.compile(rf"(?:{TYPE_START.pattern})\s*+(?:[<(>]|,[\s\w,?]*+>)")
-_CALL_AHEAD = re.compile(rf"{NAME.pattern}\s*+\(")
+_VALUE_AHEAD = re.compile(rf"(?:{TYPE_START.pattern})\s*+(?:[<(]|{RESIDUE.pattern})")
+_CALL_AHEAD = re.compile(rf"{NAME.pattern}\s*+(?:<\w++>\s*+)?\(")
 _WHOLE_STATEMENT = re.compile(r"\)\s*+;|\]\s*+;|->")
 # The opset of a text that lost it: the first with every operator that a compiler prints.
 ASSUMED_OPSET = 18
@@ -165,6 +165,7 @@ class _Parser:
                 results.append(self._declaration()[0])
             cursor.expect("=")
         op, span = self._name("an operator")
+        opset = self._opset_clause() if cursor.peek("<") else self._opset
         arguments: dict[str, Argument] = {}
         cursor.items("(", ")", lambda: self._argument(arguments))
         if cursor.peek("["):
@@ -174,7 +175,7 @@ class _Parser:
             blocks.append(self._block())
             cursor.accept(",")
         cursor.expect(";")
-        return Statement(op, tuple(results), arguments, span, self._opset, tuple(blocks))
+        return Statement(op, tuple(results), arguments, span, opset, tuple(blocks))
 
     def _key(self, arguments: dict[str, Argument]) -> str:
         name, span = self._name("an argument's name")

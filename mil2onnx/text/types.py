@@ -18,7 +18,7 @@ _CONSTRUCTOR = re.compile(r"(?:tensor|tensor_buffer|pixel_buffer|state|list|dict
 TYPE_START = re.compile(f"{_ELEMENT.pattern}|{_CONSTRUCTOR.pattern}")
 _SIZE = re.compile(r"\d{1,18}\b|\?")
 # What is left of a nested type when each `<` took all up to the next `>` with it.
-_RESIDUE = re.compile(r"(?:[\s\w,?]*+>)++")
+RESIDUE = re.compile(r"(?:[\s\w,?]{0,80}+>)++")
 _PIXEL_FORMATS: dict[str, tuple[str, int, Literal["BGRA", "GRAYSCALE"]]] = {
     "FMT_32BGRA": ("uint8", 4, "BGRA"),
     "FMT_OneComponent8": ("uint8", 1, "GRAYSCALE"),
@@ -40,9 +40,10 @@ def parse_type(cursor: Cursor) -> Declared:
         return Declared("tensor", TensorType(_ALIASES.get(element[0], element[0]), ()))
     form = cursor.require(_CONSTRUCTOR, "a type")[0]
     if not cursor.peek("<"):
-        cursor.match(_RESIDUE)
-        lost = ListType(TensorType()) if form == "list" else TensorType()
-        return Declared(form, lost, "BGRA" if form == "pixel_buffer" else None)
+        cursor.match(RESIDUE)
+        if form == "pixel_buffer":
+            return Declared(form, TensorType("uint8"))
+        return Declared(form, ListType(TensorType()) if form == "list" else TensorType())
     if form in ("dict", "tuple"):
         cursor.items("<", ">", lambda: parse_type(cursor))
         return Declared(form, TensorType())

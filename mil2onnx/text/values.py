@@ -12,7 +12,7 @@ from irsource.arrays import Array
 from irsource.cursor import Cursor
 from irsource.errors import SourceError, located
 from irsource.limits import MAX_RANK
-from mil2onnx.literals import constant
+from mil2onnx.literals import constant, string_array
 from mil2onnx.model import DAMAGED, absent_blob, fixed_shape
 from mil2onnx.syntax import Blob, Constant, ListType, TensorType
 from mil2onnx.text.types import NAME, TYPE_START, parse_type
@@ -93,7 +93,10 @@ def _blob_place(cursor: Cursor) -> tuple[str, int]:
 def _strings(cursor: Cursor) -> Array:
     if cursor.peek('"'):
         return np.array(cursor.string())
-    return np.array(cursor.items("[", "]", cursor.string), str)
+    start = cursor.pos
+    strings = cursor.items("[", "]", cursor.string)
+    with located(cursor.span_from(start)):
+        return string_array(strings)
 
 
 def _float(word: str) -> float:

@@ -16,7 +16,7 @@ from irsource.errors import SourceError
 from irsource.packing import pack_bits
 from irsource.program import Site
 from irsource.weights import Weight
-from mil2onnx.lower.declared import check_declared
+from mil2onnx.lower.declared import as_declared
 from mil2onnx.lower.inputs import add_inputs
 from mil2onnx.lower.registry import op
 from mil2onnx.lower.scopes import Nested, State
@@ -104,7 +104,7 @@ class _Lowering:
             )
         for variable, result in zip(statement.results, results, strict=True):
             if isinstance(result, Value):
-                check_declared(self.b, statement, variable, result)
+                result = as_declared(self.b, statement, variable, result)
                 self.b.label(result, variable.name)
             scope[variable.name] = result
 

@@ -20,7 +20,7 @@ _ESCAPES = {"n": "\n", "t": "\t", "r": "\r"}
 _BRACKET = re.compile(r'[()\[\]{}]|"(?:[^"\\\n]++|\\.)*+"')
 _NEXT_TOKEN = re.compile(r"[\w%@.]{1,40}|.", re.DOTALL)
 # What is left when a text ends in the middle of a token.
-_LAST_TOKEN = re.compile(r'(?:"[^"\n]*+|[\w%@.+-]*+)\s*+\Z')
+_LAST_TOKEN = re.compile(r'(?:"[^"\n]*+|[\w%@./+-]*+)\s*+\Z')
 
 
 class CutOff(SourceError):

@@ -164,10 +164,19 @@ def minimum(a: Dim, b: Dim) -> Dim:
 
 
 def maximum(a: Dim, b: Dim) -> Dim:
+    # Frontends spell broadcasting as a maximum of sizes, some of which have broadcast before.
+    for whole, part in (a, b), (b, a):
+        if _broadcast_members(part) < _broadcast_members(whole):
+            return whole
     if at_least(b, a) or at_least(a, b):
         return b if at_least(b, a) else a
     lows, highs = zip(bounds(a), bounds(b), strict=True)
     return _derived("max", sorted((a, b), key=str), max(lows), max(highs))
+
+
+def _broadcast_members(dim: Dim) -> set[Dim]:
+    atom = dim.atom if isinstance(dim, Symbolic) else None
+    return set(atom.operands) if atom and atom.operation == "broadcast" else {dim}
 
 
 def broadcast(a: Dim, b: Dim) -> Dim | None:
@@ -180,13 +189,7 @@ def broadcast(a: Dim, b: Dim) -> Dim | None:
         return None if isinstance(b, int) else a
     if isinstance(b, int):
         return b
-    members = {
-        member
-        for dim in (a, b)
-        for member in (
-            dim.atom.operands if dim.atom and dim.atom.operation == "broadcast" else (dim,)
-        )
-    }
+    members = _broadcast_members(a) | _broadcast_members(b)
     low = min(bounds(member)[0] for member in members)
     return _derived("broadcast", sorted(members, key=str), max(low, 0), math.inf)
 

@@ -16,10 +16,12 @@ from onnxgen.passes import (
 )
 from onnxgen.passes.attention import fuse_attention
 from onnxgen.passes.duplicates import merge_duplicates
+from onnxgen.passes.narrowing import narrow
+from onnxgen.passes.quantization import quantize
 from onnxgen.passes.rotary import fuse_rotary_embedding
 from onnxgen.passes.widening import widen, widen_interface
 from onnxgen.rewriting import Rewriter, Rule
-from onnxgen.targets import cuda
+from onnxgen.targets import coreml, cuda, cuda_kernels, spectrum
 from onnxgen.targets.attention import (
     multi_head_attention,
     packed_attention,
@@ -45,11 +47,32 @@ def transform(rewriter: Rewriter, options: CompileOptions) -> int:
     rewriter.run([cleanup.drop_idle_cast], required=True)
     if options.optimize:
         _optimise(rewriter, options)
+    if options.quantize:
+        quantize(rewriter, options.target)
+    if options.arithmetic == "fp16":
+        narrow(b)
+    if options.optimize and options.target == "cuda":
+        _run(rewriter, cuda.RULES)
+    _legalise(rewriter, options)
     b.main.remove_dead_nodes()
     holds_fused_ops = any(node.op in FUSED_OPSET_OPS for node in b.main.walk())
     opset = options.opset or (FUSED_OPSET if holds_fused_ops else WORKING_OPSET)
     convert_opset(rewriter, opset)
     return opset
+
+
+def _legalise(rewriter: Rewriter, options: CompileOptions) -> None:
+    """Respell what the target's provider lacks, and warn of what it will still leave to the CPU."""
+    provider = {"cuda": cuda_kernels, "coreml": coreml}.get(options.target)
+    if provider is None:
+        return
+    rewriter.run(provider.RULES, required=True)
+    rewriter.b.main.remove_dead_nodes()
+    for node, reason in provider.fallbacks(rewriter.b.main):
+        rewriter.b.diagnostics.warn(
+            f"the {options.target} provider will leave {node.op} to the CPU: {reason}",
+            node.site.span if node.site else None,
+        )
 
 
 def _run(rewriter: Rewriter, rules: list[Rule]) -> None:
@@ -69,13 +92,13 @@ def _optimise(rewriter: Rewriter, options: CompileOptions) -> None:
     for _ in range(2):
         _run(rewriter, [*fusions, *late_fusions])
         _run(rewriter, SIMPLER)
-    layers = [*SIMPLER, *linear.RULES, *convolution.RULES]
+    if options.target == "cpu":
+        _run(rewriter, spectrum.RULES)
+    layers = [*SIMPLER, *linear.RULES, *convolution.RULES, attention_forms.regroup_heads]
     _run(rewriter, layers)
     rewriter.run(kernels, required=True)
     _run(rewriter, layers)
     _run(rewriter, [*CANONICAL, *folding.RULES])
-    if options.target == "cuda":
-        _run(rewriter, cuda.RULES)
 
 
 def _may_use_fused_opset(rewriter: Rewriter, options: CompileOptions) -> bool:

@@ -136,6 +136,8 @@ def _publish_pair(model: onnx.ModelProto, staged: Path, path: Path) -> None:
         data_path(staged).replace(data_path(path))
         staged.replace(path)
     finally:
-        stand_in_is_live = not stand_in.exists() and staged.exists()
-        if not stand_in_is_live:
-            spare.unlink(missing_ok=True)
+        if not stand_in.exists():  # It is in place, so even an interrupted switch must finish.
+            for source, target in (data_path(staged), data_path(path)), (staged, path):
+                if source.exists():
+                    source.replace(target)
+        spare.unlink(missing_ok=True)

@@ -1,4 +1,4 @@
-"""Finds GELU and softmax that are spelt out."""
+"""Finds GELU, softmax and hard sigmoid that are spelt out."""
 
 from __future__ import annotations
 
@@ -10,10 +10,12 @@ from onnxgen.graph import Node, Value
 from onnxgen.passes.algebra import (
     DEEPEST,
     affine_of,
+    affine_step,
     is_close,
     polynomial_of,
     product_of,
     reduction_of,
+    scalar_of,
     uncast,
 )
 from onnxgen.rewriting import Declined, rule
@@ -77,8 +79,31 @@ def fuse_softmax(b: Builder, node: Node) -> Value | None:
     peak = reduction_of(shifted[1], "ReduceMax") if shifted else None
     if not shifted or not peak or (peak.operand, peak.axes) != (uncast(shifted[0]), total.axes):
         return None
+    if (peak.scale, total.scale) != (1, 1):
+        return None
     result = b.Softmax(b.cast(shifted[0], exp.output.dtype), axis=total.axes[0])
     return b.reshape(b.cast(result, node.output.dtype), node.output.dims)
 
 
-RULES = [fuse_gelu, fuse_softmax]
+@rule("Mul", "Div")
+def fuse_hard_sigmoid(b: Builder, node: Node) -> Value | None:
+    """clip(x + 3, 0, 6) / 6 and its like."""
+    outer = affine_step(node)
+    clip = outer.value.made_by("Clip") if outer and outer.value.has_one_user else None
+    if (
+        outer is None
+        or clip is None
+        or node.output.dtype == F64
+        or scalar_of(clip.optional(1)) != 0
+    ):
+        return None
+    high = scalar_of(clip.optional(2))
+    inner = affine_of(clip[0])
+    if high is None or not is_close(high * outer.scale, 1, node) or high <= 0:
+        return None
+    if (inner.value.dtype, inner.value.dims) != (node.output.dtype, node.output.dims):
+        return None
+    return b.HardSigmoid(inner.value, alpha=inner.scale / high, beta=inner.offset / high)
+
+
+RULES = [fuse_gelu, fuse_softmax, fuse_hard_sigmoid]

@@ -165,16 +165,25 @@ def reduced_axes(node: Node) -> tuple[int, ...] | None:
 
 @dataclass(frozen=True)
 class Reduction:
+    """`scale` times the reduction of `operand` over `axes`."""
+
     op: str
     operand: Value
     axes: tuple[int, ...]
+    scale: float
 
 
 def reduction_of(value: Value, *ops: str) -> Reduction | None:
     """`value` as a reduction that broadcasts back against its own operand."""
-    inner = uncast(value)
-    while reshape := inner.made_by(*RESHAPES):
-        inner = uncast(reshape[0])
+    inner, scale = value, 1.0
+    while True:
+        scaled = affine_of(inner)
+        inner, scale = scaled.value, scale * scaled.scale
+        if scaled.offset:
+            return None
+        if not (reshape := inner.made_by(*RESHAPES)):
+            break
+        inner = reshape[0]
     node = inner.made_by(*ops)
     axes = reduced_axes(node) if node else None
     if node is None or axes is None:
@@ -182,4 +191,4 @@ def reduction_of(value: Value, *ops: str) -> Reduction | None:
     kept = tuple(1 if axis in axes else size for axis, size in enumerate(node[0].dims))
     if (1,) * (len(kept) - value.rank) + value.dims != kept:
         return None
-    return Reduction(node.op, uncast(node[0]), axes)
+    return Reduction(node.op, uncast(node[0]), axes, scale)

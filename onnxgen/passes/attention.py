@@ -51,8 +51,8 @@ def fuse_attention(b: Builder, node: Node) -> Value | Declined | None:
     rank = match.first.output.rank
     *batch, rows, columns = (size_of(match.view.from_axis(axis)) for axis in range(rank))
     heads = _Heads(b, match, batch)
-    query = b.expand(query, [*batch, rows if match.keys_last else columns, query.dims[-1]])
-    query, key = heads.whole(query, batch), heads.whole(key, batch)
+    query, key = heads.like_scores(query), heads.like_scores(key)
+    query = b.expand(query, [*query.dims[:2], rows if match.keys_last else columns, query.dims[3]])
     value = heads.whole(value, node.output.dims[:-2])
     masks = _combine_masks(b, match, heads, query)
     if isinstance(masks, Declined):
@@ -102,14 +102,24 @@ class _Heads:
         # A mask is added where batch and heads are apart, even if the products fold them.
         apart = [batch, *(mask.view.dims[:-2] for mask in match.masks)]
         finest = max((dims for dims in apart if product(dims) == product(batch)), key=len)
-        self.batch: Dim = finest[0] if len(finest) > 1 else 1
-        self.heads = product(finest[len(finest) > 1 :])
+        self.batch, self.heads = product(finest[:1]), product(finest[1:])
         if not isinstance(self.heads, int):
             self.batch, self.heads = product(batch), 1
 
     def whole(self, x: Value, leading: Sequence[Dim]) -> Value:
         x = self.b.expand(x, [*leading, *x.dims[-2:]])
         return self.b.reshape(x, [self.batch, self.heads, *x.dims[-2:]])
+
+    def like_scores(self, x: Value) -> Value:
+        """A query or key, broadcast as the scores were by the first product and by masks."""
+        b, match, matrix = self.b, self.match, x.dims[-2:]
+        leading = match.first.output.dims[:-2]
+        factors = [factor for factor in match.view.base_order if factor.path[0] < len(leading)]
+        if not any(factor.path in match.unmasked_sizes for factor in factors):
+            return self.whole(x, leading)
+        before = [match.unmasked_sizes.get(factor.path, factor.size) for factor in factors]
+        x = b.reshape(b.expand(x, [*leading, *matrix]), [*before, *matrix])
+        return self.whole(x, [factor.size for factor in factors])
 
     def mask(self, x: Value, view: View) -> Value | None:
         """A tensor that broadcasts against `view`, as one that broadcasts against [B, H, S, T]."""

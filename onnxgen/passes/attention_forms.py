@@ -78,6 +78,8 @@ def regroup_heads(b: Builder, node: Node) -> Value | None:
     leading, sequence = view.axes[0] + view.axes[1], view.axes[2]
     if not sequence or query.dims[1] != node[1].dims[1] or view.is_reshape:
         return None
+    if not view.axes[3] or view.axes[3][-1] != view.base_order[-1]:
+        return None
     batch = size_of(factor for factor in leading if factor.path < sequence[0].path)
     heads = exact_quotient(size_of(leading), batch)
     if batch == query.dims[0] or not isinstance(heads, int):
@@ -125,4 +127,4 @@ def merge_attentions(b: Builder, node: Node) -> Value | None:
     return b.concat(pieces, node.attrs["axis"])
 
 
-RULES = [absorb_scale, read_constant_mask, merge_attentions, share_key_heads, regroup_heads]
+RULES = [absorb_scale, read_constant_mask, merge_attentions, share_key_heads]

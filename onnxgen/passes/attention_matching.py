@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
+from onnxgen.dims import Dim
 from onnxgen.graph import Node, Value
 from onnxgen.passes.algebra import affine_step, scalar_of
 from onnxgen.passes.tracing import VIEWS, advance
@@ -39,7 +40,8 @@ class Match:
     """`keys_last` says which way round the first product is; `side` is the softmax's in the second.
 
     `view` is the layout of the scores as they enter the second product. The numbers in `masks`
-    are as the softmax sees them. `zeroed` is a Fill that follows the softmax.
+    are as the softmax sees them. `zeroed` is a Fill that follows the softmax. `unmasked_sizes`
+    has, by path, what a flexible factor's size was before a mask was broadcast against it.
     """
 
     first: Node
@@ -49,6 +51,7 @@ class Match:
     keys_last: bool = True
     masks: list[Bias | Fill] = field(default_factory=list)
     zeroed: Fill | None = None
+    unmasked_sizes: dict[tuple[float, ...], Dim] = field(default_factory=dict)
 
     def rescale(self, factor: float) -> None:
         self.scale *= factor
@@ -123,6 +126,8 @@ def _follow(match: Match, node: Node, index: int) -> Declined | None:
         sizes = [size_of(match.view.from_axis(axis)) for axis in range(match.first.output.rank)]
         if view is None or not view.keeps_axes_of(sizes):
             return Declined("a reshape mixes the axes of the scores")
+        if not match.unmasked_sizes.keys() <= {factor.path for factor in view.factors}:
+            return Declined("a reshape splits a size that a mask may have changed")
         match.view = view
         return None
     if declined := _follow_broadcast(match, node):
@@ -148,6 +153,7 @@ def _follow_broadcast(match: Match, node: Node) -> Declined | None:
         if view.dims[axis] != size:
             if len(factors) != 1:
                 return Declined("a mask is larger than the scores")
+            match.unmasked_sizes.setdefault(factors[0].path, factors[0].size)
             view = view.with_axis(axis, (Factor(size, factors[0].path),))
     match.view = view
     return None

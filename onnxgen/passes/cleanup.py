@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from itertools import accumulate, pairwise
 
 from onnxgen.builder import Builder
@@ -9,7 +10,7 @@ from onnxgen.dims import symbols_in
 from onnxgen.dtypes import is_lossless
 from onnxgen.evaluation import items_of
 from onnxgen.graph import Node, Value
-from onnxgen.passes.algebra import is_filled_with, scalar_of
+from onnxgen.passes.algebra import affine_step, is_filled_with, scalar_of
 from onnxgen.passes.tracing import VIEWS, stretch_of
 from onnxgen.rewriting import rule
 from onnxgen.shape_rules import BROADCASTING, broadcast_dims
@@ -92,14 +93,24 @@ def broadcast_implicitly(b: Builder, node: Node) -> Value | None:
     return None
 
 
-@rule("MatMul")
-def broadcast_batch_implicitly(b: Builder, node: Node) -> Value | None:
-    for side in 0, 1:
-        expand, other = node[side].made_by("Expand"), node[1 - side]
-        same_matrix = expand and expand[0].rank > 1 and expand[0].dims[-2:] == node[side].dims[-2:]
-        if expand and same_matrix and other.rank > 1 and other.dims[:-2] == node.output.dims[:-2]:
-            return b.MatMul(other, expand[0]) if side else b.MatMul(expand[0], other)
-    return None
+@rule("Mul", "Div")
+def merge_scales(b: Builder, node: Node) -> Value | None:
+    """Only where the inner one is a power of two, so that the result is the same to the bit."""
+    outer = affine_step(node)
+    before = outer.value.made_by("Mul", "Div") if outer and outer.value.has_one_user else None
+    inner = affine_step(before) if before else None
+    if (
+        not outer
+        or not inner
+        or math.frexp(inner.scale)[0] != 0.5
+        or not 2**-8 <= inner.scale <= 2**8
+    ):
+        return None
+    if (node.op == "Div" and math.frexp(outer.scale)[0] != 0.5) or not 1e-2 < abs(
+        outer.scale
+    ) < 1e2:
+        return None
+    return b.reshape(b.Mul(inner.value, outer.scale * inner.scale), node.output.dims)
 
 
 @rule("Split")
@@ -164,7 +175,7 @@ RULES = [
     drop_empty_padding,
     take_certain_branch,
     broadcast_implicitly,
-    broadcast_batch_implicitly,
+    merge_scales,
     split_into_slices,
     pick_by_slicing,
     merge_slices,

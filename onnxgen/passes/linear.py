@@ -11,12 +11,23 @@ from itertools import pairwise
 from onnxgen.builder import Builder
 from onnxgen.dims import product
 from onnxgen.dtypes import F16
+from onnxgen.evaluation import small_contents
 from onnxgen.graph import Node, Value
 from onnxgen.passes.algebra import is_filled_with
-from onnxgen.passes.tracing import is_free_after, stretch_of, traces
+from onnxgen.passes.tracing import (
+    REPEATS,
+    VIEWS,
+    apply_view,
+    is_free_after,
+    stretch_of,
+    trace,
+    traces,
+)
 from onnxgen.rewriting import rule
+from onnxgen.views import View
 
 MOST_PARTS = 3
+LARGEST_STACK_READ = 1 << 26
 
 
 def _is_transposed(matrix: Value) -> bool:
@@ -36,6 +47,28 @@ def plain_gemm(value: Value) -> Node | None:
     if node is None or set(node.attrs) - {"transB"}:
         return None
     return node if not node.optional(2) or node[2].dims == value.dims[1:] else None
+
+
+def _one_matrix(b: Builder, stack: Value) -> Value | None:
+    """The matrix of which `stack` holds copies; TVM folds such a broadcast into its constants."""
+    found = trace(stack, (*VIEWS, *REPEATS))
+    copies, matrix = View(found.view.axes[:-2]), View(found.view.axes[-2:])
+    if all(f.repeated for f in copies.factors) and not any(f.repeated for f in matrix.factors):
+        return apply_view(b, found.base, matrix)
+    array = small_contents(stack, LARGEST_STACK_READ)
+    if array is None or not array.size or not (array == array[(0,) * (array.ndim - 2)]).all():
+        return None
+    flat = b.reshape(stack, [-1, *stack.dims[-2:]])
+    return b.squeeze(b.slice(flat, 0, 0, 1), [0])
+
+
+@rule("MatMul")
+def broadcast_batch_implicitly(b: Builder, node: Node) -> Value | None:
+    x, stack = node.operands
+    if stack.rank < 3 or product(stack.dims[:-2]) == 1 or x.dims[:-2] != node.output.dims[:-2]:
+        return None
+    matrix = _one_matrix(b, stack)
+    return matrix and b.MatMul(x, matrix)
 
 
 @rule("MatMul")
@@ -131,6 +164,7 @@ def split_packed_projection(b: Builder, node: Node) -> Value | None:
 
 
 RULES = [
+    broadcast_batch_implicitly,
     multiply_at_rank_two,
     pointwise_convolution_on_tokens,
     absorb_into_gemm,

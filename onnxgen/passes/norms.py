@@ -32,16 +32,15 @@ class Mean:
 
 
 def _mean_of(value: Value) -> Mean | None:
-    scaled = affine_of(value)
-    found = reduction_of(scaled.value, "ReduceMean", "ReduceSum")
-    if found is None or scaled.offset:
+    found = reduction_of(value, "ReduceMean", "ReduceSum")
+    if found is None:
         return None
     count = product(found.operand.dims[axis] for axis in found.axes)
     if found.op == "ReduceMean":
-        return Mean(found.operand, found.axes, scaled.scale)
+        return Mean(found.operand, found.axes, found.scale)
     if not isinstance(count, int):
         return None
-    scale = scaled.scale * count
+    scale = found.scale * count
     return Mean(
         found.operand, found.axes, 1 if value.node and is_close(scale, 1, value.node) else scale
     )

@@ -5,9 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from onnxgen.builder import Builder
+from onnxgen.evaluation import small_contents
 from onnxgen.graph import CONTRIB, Node, Value
-from onnxgen.passes.attention import ATTENTION, attention
+from onnxgen.passes.attention import ATTENTION, LARGEST_MASK_READ, attention
 from onnxgen.passes.linear import plain_gemm
 from onnxgen.passes.rotary import SWAP_HEADS_AND_SEQUENCE
 from onnxgen.passes.tracing import is_free_after, trace
@@ -31,10 +34,18 @@ def _on_joined_heads(
     return b.transpose(b.reshape(result, [batch, length, heads, width]), SWAP_HEADS_AND_SEQUENCE)
 
 
-def _bias(b: Builder, node: Node) -> Value | None:
+def _spread(b: Builder, node: Node, bias: Value | None) -> Value | None:
     """Kernels broadcast a bias over batch and heads, but not over queries or keys."""
-    bias = node.optional(3)
     return bias and b.expand(bias, [*bias.dims[:2], node[0].dims[2], node[1].dims[2]])
+
+
+def _above_lowest(b: Builder, bias: Value) -> Value:
+    """The standard kernel gives zeros for a row of the lowest float; a softmax weighs all alike."""
+    lowest = np.finfo(bias.dtype).min
+    known = small_contents(bias, LARGEST_MASK_READ)
+    if known is not None and not (known.max(axis=-1) == lowest).any():
+        return bias
+    return b.Where(b.Equal(bias, lowest), np.nextafter(lowest, lowest.dtype.type(0)), bias)
 
 
 def _has_joined_keys(node: Node) -> bool:
@@ -44,7 +55,8 @@ def _has_joined_keys(node: Node) -> bool:
 @rule(ATTENTION)
 def standard_attention(b: Builder, node: Node) -> Value:
     attrs = {"scale": node.attrs["scale"], **({"is_causal": 1} if node.attrs["causal"] else {})}
-    operands, bias = node.operands[:3], _bias(b, node)
+    operands, bias = node.operands[:3], node.optional(3)
+    bias = _spread(b, node, bias and _above_lowest(b, bias))
     if not _has_joined_keys(node):
         inputs = [*operands, bias] if bias else operands
         return b.append("Attention", inputs, [(node.output.dtype, node.output.dims)], attrs)[0]
@@ -66,7 +78,7 @@ def multi_head_attention(b: Builder, node: Node) -> Value | None:
         return None
     if _has_joined_keys(node) or node.attrs["causal"] or key.dims[3] != value.dims[3]:
         key, value = _join_heads(b, key), _join_heads(b, value)
-    inputs = [_join_heads(b, query), key, value, None, None, _bias(b, node)]
+    inputs = [_join_heads(b, query), key, value, None, None, _spread(b, node, node.optional(3))]
     return _on_joined_heads(b, node, f"{CONTRIB}MultiHeadAttention", inputs, _contrib_attrs(node))
 
 
@@ -94,7 +106,14 @@ def packed_attention(b: Builder, node: Node) -> Value | None:
     weights = [b.swap_last_axes(g[1]) if g.attrs.get("transB") else g[1] for g in layers]
     biases = [g.optional(2) or b.full([heads * width], 0, rows.dtype) for g in layers]
     x = b.reshape(rows, [batch, length, rows.dims[1]])
-    inputs = [x, b.concat(weights, 1), b.concat(biases, 0), None, None, _bias(b, node)]
+    inputs = [
+        x,
+        b.concat(weights, 1),
+        b.concat(biases, 0),
+        None,
+        None,
+        _spread(b, node, node.optional(3)),
+    ]
     return _on_joined_heads(b, node, f"{CONTRIB}Attention", inputs, _contrib_attrs(node))
 
 

@@ -47,10 +47,10 @@ def transform(rewriter: Rewriter, options: CompileOptions) -> int:
     rewriter.run([cleanup.drop_idle_cast], required=True)
     if options.optimize:
         _optimise(rewriter, options)
-    if options.quantize:
-        quantize(rewriter, options.target)
     if options.arithmetic == "fp16":
         narrow(b)
+    if options.quantize:
+        quantize(rewriter, options.target)
     if options.optimize and options.target == "cuda":
         _run(rewriter, cuda.RULES)
     _legalise(rewriter, options)
@@ -93,7 +93,7 @@ def _optimise(rewriter: Rewriter, options: CompileOptions) -> None:
         _run(rewriter, [*fusions, *late_fusions])
         _run(rewriter, SIMPLER)
     if options.target == "cpu":
-        _run(rewriter, spectrum.RULES)
+        _run(rewriter, [*CANONICAL, *spectrum.RULES])
     layers = [*SIMPLER, *linear.RULES, *convolution.RULES, attention_forms.regroup_heads]
     _run(rewriter, layers)
     rewriter.run(kernels, required=True)

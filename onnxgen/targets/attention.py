@@ -45,7 +45,8 @@ def _above_lowest(b: Builder, bias: Value) -> Value:
     known = small_contents(bias, LARGEST_MASK_READ)
     if known is not None and not (known.max(axis=-1) == lowest).any():
         return bias
-    return b.Where(b.Equal(bias, lowest), np.nextafter(lowest, lowest.dtype.type(0)), bias)
+    above = np.nextafter(lowest, lowest.dtype.type(0))
+    return b.Where(b.Equal(bias, float(lowest)), float(above), bias)
 
 
 def _has_joined_keys(node: Node) -> bool:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from onnxgen.builder import Builder
-from onnxgen.dtypes import F32
+from onnxgen.dtypes import F32, is_lossless
 from onnxgen.graph import CONTRIB, Node, Value
 from onnxgen.passes.linear import plain_gemm
 from onnxgen.rewriting import rule
@@ -29,6 +31,16 @@ def fuse_bias_gelu(b: Builder, node: Node) -> Value | None:
     return b.append(f"{CONTRIB}{op}", [x, bias], [(x.dtype, x.dims)], {})[0]
 
 
+def _parameters(values: Sequence[Value | None]) -> list[Value]:
+    """Scale and offset as they are stored, before any widening."""
+    return [
+        cast[0]
+        if (cast := value.made_by("Cast")) and is_lossless(cast[0].dtype, value.dtype)
+        else value
+        for value in filter(None, values)
+    ]
+
+
 @rule("Add")
 def fuse_skip_norm(b: Builder, node: Node) -> Value | None:
     """The kernel yields the sum and its norm, so it replaces the Add and then serves the norm."""
@@ -38,7 +50,7 @@ def fuse_skip_norm(b: Builder, node: Node) -> Value | None:
         return None
     if total.rank not in (2, 3) or any(operand.dims != total.dims for operand in node.operands):
         return None
-    parameters = norm.operands[1:]
+    parameters = _parameters(norm.operands[1:])
     if total.axis(norm.attrs.get("axis", -1)) != total.rank - 1 or node[0] is node[1]:
         return None
     # The kernel stands where the Add does, so its parameters must exist by then.
@@ -46,7 +58,8 @@ def fuse_skip_norm(b: Builder, node: Node) -> Value | None:
         return None
     branch, skip = node.operands if plain_gemm(node[0]) else node.operands[::-1]
     branch, bias = _without_bias(b, branch)
-    inputs = [branch, skip, norm[1], norm.optional(2), bias]
+    gamma, beta = (*(b.cast(p, total.dtype) for p in parameters), None)[:2]
+    inputs = [branch, skip, gamma, beta, bias]
     while inputs[-1] is None:
         inputs.pop()
     statistics = (F32, [*total.dims[:-1], 1])
@@ -61,7 +74,7 @@ def take_skip_norm(b: Builder, node: Node) -> Value | None:
     fused = node[0].made_by(SKIP_NORM)
     if fused is None or node[0] is not fused.outputs[3] or len(node.outputs) > 1:
         return None
-    same_parameters = (fused[2], fused.optional(3)) == (node[1], node.optional(2))
+    same_parameters = _parameters(fused.inputs[2:4]) == _parameters(node.inputs[1:])
     same_epsilon = fused.attrs["epsilon"] == node.attrs.get("epsilon", 1e-5)
     is_last_axis = node[0].axis(node.attrs.get("axis", -1)) == node[0].rank - 1
     return fused.output if same_parameters and same_epsilon and is_last_axis else None

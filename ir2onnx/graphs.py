@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 import onnx
@@ -11,13 +12,17 @@ from google.protobuf.message import DecodeError
 from irsource.errors import SourceError
 
 
-def load_graph(path: Path) -> onnx.GraphProto:
+def load_graph(path: Path, *, with_shapes: bool = False) -> onnx.GraphProto:
     try:
-        return onnx.load(path, format="protobuf", load_external_data=False).graph
+        model = onnx.load(path, format="protobuf", load_external_data=False)
     except DecodeError:
         raise SourceError(
             f"{path} is a damaged ONNX file", hint="download or convert it again"
         ) from None
+    if with_shapes:
+        with suppress(onnx.shape_inference.InferenceError):
+            model = onnx.shape_inference.infer_shapes(model)
+    return model.graph
 
 
 def graphs_in(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:

@@ -9,6 +9,7 @@ from irsource.errors import SourceError
 from irsource.limits import MAX_TEXT_BYTES
 
 _SNIFFED_BYTES = 4096
+_CONTROLS = bytes(set(range(32)) - set(b"\t\n\v\f\r\x1b"))
 # The UTF-32 marks come first, as one of them begins with a UTF-16 mark.
 _MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
@@ -24,8 +25,9 @@ def encoding_of(data: bytes) -> str | None:
     for mark, encoding in _MARKS:
         if head.startswith(mark):
             return encoding
-    if b"\0" not in head.rstrip(b"\0"):
-        return "utf-8" if head.strip(b"\0") or not head else None
+    # A stray control character is damage to a text, which the parser will point at.
+    if len(head) - len(head.translate(None, _CONTROLS)) <= len(head) // 50:
+        return "utf-8"
     even, odd = head[::2].count(0), head[1::2].count(0)
     if max(even, odd) > len(head) // 3 and min(even, odd) <= len(head) // 50:
         return "utf-16-le" if odd > even else "utf-16-be"

@@ -13,8 +13,24 @@ from ir2onnx.commands.launch import launch
 from ir2onnx.commands.run import run
 
 
+def _show_version(context: click.Context, flag: click.Parameter, wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import distributions
+
+        versions = (found.version for found in distributions(name="ir2onnx"))
+        click.echo(f"ir2onnx {next(versions, '(not installed)')}")
+        context.exit()
+
+
 @click.group(commands=[convert, run, inspect, bench])
-@click.version_option(package_name="ir2onnx", message="ir2onnx %(version)s")
+@click.option(
+    "--version",
+    is_flag=True,
+    is_eager=True,
+    expose_value=False,
+    callback=_show_version,
+    help="Show the version and exit.",
+)
 def group() -> None:
     """Compile Core ML programs (MIL) and TVM Relay text to fast, checked ONNX.
 

@@ -7,6 +7,7 @@ import re
 import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from difflib import SequenceMatcher
 from pathlib import Path
 
 import numpy as np
@@ -96,16 +97,16 @@ class Sampler:
         return _integers(port, shape, use, random)
 
     def _length_of(self, length: Port, shapes: Shapes) -> int:
-        """The flexible or else the longest axis of the input whose name is most like it."""
-        words = set(re.split(r"[\W_]+", length.name.lower()))
-        others = [p for p in self._ports if p.shape and not _LENGTH.search(p.name)]
+        """The flexible or else the longest axis of the input whose name is most alike."""
+        positions = self._uses.get(length.name, Use()).positions
+        others = [port for port in self._ports if port.shape and not _LENGTH.search(port.name)]
         if not others:
-            return self._uses.get(length.name, Use()).positions or 1
-        data = max(others, key=lambda p: len(words & set(re.split(r"[\W_]+", p.name.lower()))))
+            return positions or 1
+        stem = _LENGTH.sub("", length.name)
+        data = max(others, key=lambda port: SequenceMatcher(None, port.name, stem).ratio())
         sizes = shapes[data.name]
         flexible = [size for size, fixed in zip(sizes, data.shape, strict=True) if fixed is None]
-        positions = self._uses.get(length.name, Use()).positions
-        return positions if positions in sizes else max(flexible or sizes)
+        return positions if positions and positions in sizes else max(flexible or sizes)
 
 
 def first_that_runs(runner: Runner, diagnostics: Diagnostics) -> dict[str, Array]:
@@ -178,4 +179,5 @@ def _integers(port: Port, shape: tuple[int, ...], use: Use, random: np.random.Ge
         return random.integers(1, 5, shape)
     if port.dtype.itemsize == 1 and port.dtype.kind != "b":
         return random.integers(np.iinfo(port.dtype).min, np.iinfo(port.dtype).max + 1, shape)
-    return random.integers(0, 2, shape)
+    # A lone number may count the turns of a loop, and zero turns would test nothing.
+    return np.full(shape, 1) if math.prod(shape) == 1 else random.integers(0, 2, shape)

@@ -32,7 +32,7 @@ _MOST_STEPS = 12
 
 
 def input_uses(path: Path) -> dict[str, Use]:
-    graph = load_graph(path)
+    graph = load_graph(path, with_shapes=True)
     tracer = _Tracer(graph)
     return {value.name: tracer.use_of(value.name) for value in graph.input}
 

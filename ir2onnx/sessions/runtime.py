@@ -22,10 +22,11 @@ FAILURES: tuple[type[Exception], ...] = (
 _ELEMENT = re.compile(r"tensor\((u?int(?:8|16|32|64)|bool|float16|float|double|string)\)")
 _NUMPY_NAMES = {"float": "float32", "string": "object"}
 _NOISE = re.compile(r"\[ONNXRuntimeError\] : \d+ : \w+ : |\S+\.(?:cc|h|cu):\d+ [^()]*\(.*?\) ")
+_NODE = re.compile(r"Non-zero status code .*? running (\w+) node\. Name:'(.*?)' Status Message:")
 
 
 def explanation(error: Exception) -> str:
-    return " ".join(_NOISE.sub("", str(error)).split())
+    return " ".join(_NODE.sub(r"\1 `\2`:", _NOISE.sub("", str(error))).split())
 
 
 @contextmanager

@@ -21,8 +21,9 @@ def sampled(graph):
 
 @pytest.mark.parametrize("dtype", ["int32", "float"])
 def test_indices_cover_their_table_and_no_more(dtype):
-    inputs, _ = sampled(f"""g (float[2, 7] table, {dtype}[1, 200] a) => (float[2, 200, 1] y) {{
-        b = Cast<to = 7>(a)  c = Transpose(b)  y = Gather<axis = 1>(table, c) }}""")
+    inputs, _ = sampled(f"""g (float16[2, 7] stored, {dtype}[1, 200] a) => (float[2, 200, 1] y) {{
+        table = Cast<to = 1>(stored)  b = Cast<to = 7>(a)  c = Transpose(b)
+        y = Gather<axis = 1>(table, c) }}""")
     assert set(inputs["a"].ravel()) == set(range(7))
 
 

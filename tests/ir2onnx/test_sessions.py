@@ -90,7 +90,9 @@ def test_a_model_from_elsewhere():
     path = onnx_file("g (float[3] x, int64[n] i) => (float[n] y) { y = Gather(x, i) }")
     model = ir2onnx.load(path)
     assert model([5, 6, 7], [2, 0])["y"].tolist() == [7, 5]
-    with pytest.raises(ir2onnx.Error, match=r"could not run the model: .*out of data bounds"):
+    with pytest.raises(
+        ir2onnx.Error, match=r"could not run the model: Gather `y`: .*out of data bounds"
+    ):
         model([5, 6, 7], [9])
     with pytest.raises(ir2onnx.Error, match="--precision cannot apply"):
         ir2onnx.load(path, precision="fp16")

@@ -102,6 +102,10 @@ def test_a_clean_text_is_neither_changed_nor_copied(tmp_path, text):
     assert source.text is source.original
 
 
+def test_a_stray_nul_leaves_a_text_a_text(tmp_path):
+    assert read_source(saved(tmp_path, MIL + "\0")).text == MIL + "\0"
+
+
 def test_a_cut_through_a_character_loses_only_that(tmp_path):
     assert read_source(saved(tmp_path, "// \xe9\xe9".encode()[:-1])).text == "// \xe9"
 

@@ -101,4 +101,4 @@ def onnx_file(graph: str, path: str | Path = "plain.onnx") -> Path:
     model = onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["": 21]> {graph}')
     for node in model.graph.node:
         node.name = node.output[0]
-    return saved(path, onnx.shape_inference.infer_shapes(model).SerializeToString())
+    return saved(path, model.SerializeToString())

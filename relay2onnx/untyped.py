@@ -44,7 +44,7 @@ def infer(
         shape = _broadcast_shape(call, types)
     if shape is None and call.op.startswith("qnn.") and position > 1 and untyped.made_up:
         shape = ()
-    if shape is None or None in shape:
+    if shape is None or not all(size is not None and 0 <= size < 2**62 for size in shape):
         raise SourceError(
             f"`{untyped.name}` has no type, and its use in `{call.op}` does not fix its shape",
             call.span,

@@ -8,6 +8,9 @@ from irsource.limits import MAX_INLINED_NODES, MAX_NESTING
 from relay2onnx.normalise.emitter import too_many_nodes
 from relay2onnx.text.syntax import Body, Expression, Function, Global, Refused, Variable
 
+# Two trial copies, then the condition, the body and the exit.
+_COPIES_FOR_A_LOOP = 5
+
 
 def check_inlined_size(entry: Function, functions: Mapping[str, Function | Refused]) -> None:
     """A function that is passed as an argument is not counted here, but while it is inlined."""
@@ -25,6 +28,8 @@ def check_inlined_size(entry: Function, functions: Mapping[str, Function | Refus
             continue
         stack.pop()
         sizes[function] = function.size + sum(sizes.get(found, 0) for found in callees(function))
+        if function in callees(function):
+            sizes[function] *= _COPIES_FOR_A_LOOP
         if sizes[function] > MAX_INLINED_NODES:
             raise too_many_nodes(function.span)
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -161,13 +161,9 @@ class _Machine:
         self.bind(ports)
         operands = [self._held(leaf) for leaf in leaves(call.operands)]
         arrays = (held.narrowed() if call.op == "reinterpret" else held.array for held in operands)
-
-        def regrouped(operand: Operand) -> object:
-            return list(map(regrouped, operand)) if isinstance(operand, tuple) else next(arrays)
-
         function = op.find(call.op)
         assert function is not None  # `run` has refused the others.
-        arguments = _BINDER.bind(function, list(map(regrouped, call.operands)), call.attributes)
+        arguments = _BINDER.bind(function, _regrouped(call.operands, arrays), call.attributes)
         try:
             computed = function(**arguments or {})
         except _MISFITS as error:
@@ -188,6 +184,10 @@ class _Machine:
         if declared and call.results[index] and not declared.admits(held.type):
             raise SourceError(f"it gives a {held.type}, but the text declares a {declared}")
         return held
+
+
+def _regrouped(operands: tuple[Operand, ...], arrays: Iterator[Array]) -> list[object]:
+    return [_regrouped(one, arrays) if isinstance(one, tuple) else next(arrays) for one in operands]
 
 
 def _gives_half(call: Call, index: int, operands: list[_Held]) -> bool:

@@ -14,7 +14,6 @@ SliceMode = Literal["end", "size"]
 Reduction = Literal["update", "add", "mul", "mean", "min", "max"]
 _COMBINE: dict[str, np.ufunc] = {
     "add": np.add,
-    "mean": np.add,
     "mul": np.multiply,
     "min": np.minimum,
     "max": np.maximum,
@@ -134,12 +133,11 @@ def _scattered(x: Array, places: tuple[Array, ...], updates: Array, reduction: R
     result = x.copy()
     if reduction == "update":
         result[places] = updates
-        return result
-    _COMBINE[reduction].at(result, places, updates)
-    if reduction == "mean":
-        counts = np.ones(x.shape, np.int64)
-        np.add.at(counts, places, 1)
-        result = (result / counts).astype(x.dtype)
+    elif reduction == "mean":  # TVM averages each update with what is there, one after another.
+        for *place, update in np.broadcast(*places, updates):
+            result[tuple(place)] = (result[tuple(place)] + update) / 2
+    else:
+        _COMBINE[reduction].at(result, places, updates)
     return result
 
 
@@ -152,7 +150,13 @@ def scatter_elements(
 
 
 @op("scatter_nd")
-def scatter_nd(x: Array, indices: Array, updates: Array, *, mode: Reduction = "update") -> Array:
+def scatter_nd(
+    x: Array,
+    indices: Array,
+    updates: Array,
+    *,
+    mode: Literal["update", "add", "mul", "min", "max"] = "update",
+) -> Array:
     return _scattered(x, tuple(indices.astype(np.int64)), updates, mode)
 
 

@@ -144,13 +144,20 @@ _register_resize(["image.resize3d"], 3)
 
 
 def _upsample(
-    x: Array, scales: list[float], layout: str, method: UpsamplingMethod, coordinates: Coordinates
+    x: Array,
+    scales: list[float],
+    is_dynamic: bool,
+    layout: str,
+    method: UpsamplingMethod,
+    coordinates: Coordinates,
 ) -> Array:
+    """A size that TVM works out while compiling has its halves rounded to even."""
+    rounded = round_half_away if is_dynamic else np.rint
     names: dict[str, Method] = {"nearest_neighbor": "nearest_neighbor", "bicubic": "cubic"}
     resizer = _Resizer(names.get(method, "linear"), coordinates)
 
     def apply(images: Array) -> Array:
-        sizes = round_half_away(np.multiply(images.shape[2:], scales, dtype=np.float32))
+        sizes = rounded(np.multiply(images.shape[2:], scales, dtype=np.float32))
         return resizer.resize(images, [int(size) for size in sizes])
 
     return converted(in_layout(x, len(scales), layout, apply), x.dtype)
@@ -169,7 +176,8 @@ def upsampling(
     align_corners: bool = False,
 ) -> Array:
     scales = [height_operand or scale_h, width_operand or scale_w]
-    return _upsample(x, scales, layout, method, "align_corners" if align_corners else "asymmetric")
+    coordinates: Coordinates = "align_corners" if align_corners else "asymmetric"
+    return _upsample(x, scales, bool(height_operand), layout, method, coordinates)
 
 
 @op("nn.upsampling3d", "dyn.nn.upsampling3d")
@@ -187,7 +195,7 @@ def upsampling3d(
     coordinate_transformation_mode: Coordinates = "half_pixel",
 ) -> Array:
     scales = [depth_operand or scale_d, height_operand or scale_h, width_operand or scale_w]
-    return _upsample(x, scales, layout, method, coordinate_transformation_mode)
+    return _upsample(x, scales, bool(depth_operand), layout, method, coordinate_transformation_mode)
 
 
 @op("image.crop_and_resize")

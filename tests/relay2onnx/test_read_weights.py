@@ -196,6 +196,15 @@ def test_random_constants_are_seeded_and_suit_their_use():
         read(text.replace("(2, 96)", "(?, ?)"), missing_weights="random")
 
 
+@pytest.mark.parametrize("units", [-1, 10**30])
+def test_an_impossible_size_is_not_given_to_a_random_constant(units):
+    call = f"nn.dense(%x, meta[relay.Constant][0], units={units})"
+    with pytest.raises(SourceError, match="does not fix its shape"):
+        interpret(
+            f"def @main(%x: Tensor[(1, 3), float32]) {{ {call} }}", X, missing_weights="random"
+        )
+
+
 @pytest.mark.parametrize("reader", ["text", "metadata", "params", "npz", "safetensors"])
 def test_damaged_inputs_raise_only_our_error(reader, tmp_path):
     target = fuzz_relay.targets(tmp_path)[reader]

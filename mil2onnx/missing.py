@@ -2,31 +2,16 @@
 
 from __future__ import annotations
 
-import math
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import replace
 
 from irsource.errors import SourceError, located
-from irsource.standins import Role, random_weight
+from irsource.standins import random_weight
 from mil2onnx.binding import weight_name
 from mil2onnx.graph import Names, map_operands, map_statements, prune, variables, with_operands
-from mil2onnx.model import absent_blob, fixed_shape
-from mil2onnx.syntax import Blob, Block, Operand, Ref, Statement, TensorType, Variable, walk
-
-_POSITIVE_ARGUMENTS = {"gamma", "variance", "scale", "weight_scale", "input_scale"}
-_POSITIVE_OPERATORS = {
-    "mul",
-    "real_div",
-    "floor_div",
-    "mod",
-    "pow",
-    "sqrt",
-    "rsqrt",
-    "log",
-    "inverse",
-}
-_SMALL_OPERATORS = {"add", "sub", "prelu"}
-_SMALL_ARGUMENTS = ("bias", "beta", "mean", "peephole", "initial_", "attn_mask")
-_CODES = ("quantized_data", "data", "indices")
+from mil2onnx.model import absent_blob
+from mil2onnx.roles import Chooser, Use, kept_positive
+from mil2onnx.syntax import Blob, Block, Operand, Ref, Statement, TensorType, Variable
 
 
 def is_absent(operand: Operand) -> bool:
@@ -35,7 +20,7 @@ def is_absent(operand: Operand) -> bool:
 
 def absent_as_inputs(body: Block) -> Block:
     """Each becomes a parameter. A compressed weight is asked for as the tensor it expands to."""
-    body = _expanded(body, "constexpr_")
+    body = _expanded(body, lambda _: True)
     names = Names(variable.name for variable in variables(body))
     added: list[Variable] = []
 
@@ -58,11 +43,8 @@ def absent_as_inputs(body: Block) -> Block:
     return replace(body, parameters=(*body.parameters, *added))
 
 
-def _expanded(body: Block, kind: str) -> Block:
-    """Turn each chain of decompressions that lacks an operand into one absent, plain weight.
-
-    Only chains with an operator whose name contains `kind` are turned.
-    """
+def _expanded(body: Block, chosen: Callable[[Statement], bool]) -> Block:
+    """Turn each chosen decompression that lacks an operand into one absent, plain weight."""
     lacking: dict[str, Blob] = {}
 
     def rewrite(statement: Statement) -> Statement:
@@ -76,7 +58,7 @@ def _expanded(body: Block, kind: str) -> Block:
             return statement
         lacking.update((result.name, blob) for result in statement.results)
         declared = statement.results[0].type if len(statement.results) == 1 else None
-        if kind not in statement.op or not isinstance(declared, TensorType):
+        if statement.op == "const" or not isinstance(declared, TensorType) or not chosen(statement):
             return statement
         with located(statement.span):
             if declared.element is None or declared.shape is None:
@@ -87,29 +69,17 @@ def _expanded(body: Block, kind: str) -> Block:
     return prune(map_statements(body, rewrite))
 
 
-@dataclass(frozen=True)
-class _Use:
-    statement: Statement
-    argument: str
-
-
-@dataclass(frozen=True)
-class _Recipe:
-    role: Role
-    fan_in: int = 1
-    magnitude: float = 1.0
-
-
 def absent_as_random(body: Block) -> Block:
-    # A random mask would not have as many set bits as there are values, so these become dense.
-    body = _expanded(body, "sparse")
-    chooser = _Chooser(body)
+    # Random codes would not keep a weight positive, nor a mask match the number of values.
+    positive = kept_positive(body)
+    body = _expanded(body, lambda found: "sparse" in found.op or found.results[0].name in positive)
+    chooser = Chooser(body, positive)
 
     def stand_in(statement: Statement, argument: str, blob: Operand) -> Operand:
         if not (isinstance(blob, Blob) and is_absent(blob)):
             return blob
         old = blob.weight
-        recipe = chooser.recipe(_Use(statement, argument), old.shape, old.dtype.kind == "f")
+        recipe = chooser.recipe(Use(statement, argument), old.shape, old.dtype.kind == "f")
         with located(blob.span):
             weight = random_weight(
                 f"{blob.path}:{blob.offset}",
@@ -123,65 +93,3 @@ def absent_as_random(body: Block) -> Block:
         return replace(blob, weight=weight)
 
     return map_operands(body, stand_in)
-
-
-class _Chooser:
-    """Chooses by the first use of a value that does more than pass it on."""
-
-    def __init__(self, body: Block) -> None:
-        self._types = {variable.name: variable.type for variable in variables(body)}
-        self._uses: dict[str, _Use] = {}
-        for statement in reversed(list(walk(body.statements))):
-            for argument, operand in statement.operands():
-                if isinstance(operand, Ref):
-                    self._uses[operand.name] = self._onward(_Use(statement, argument))
-
-    def _onward(self, use: _Use) -> _Use:
-        passes = use.statement.op in ("const", "cast", "constexpr_cast", "identity")
-        results = use.statement.results
-        return self._uses.get(results[0].name, use) if passes and results else use
-
-    def recipe(self, use: _Use, shape: tuple[int, ...], is_float: bool) -> _Recipe:
-        use = self._onward(use)
-        if use.statement.op.startswith("constexpr_") and use.statement.results:
-            return self._for_compressed(use, is_float)
-        return _for_plain(use, shape) if is_float else _Recipe("index")
-
-    def _for_compressed(self, use: _Use, is_float: bool) -> _Recipe:
-        if use.argument in ("zero_point", "offset"):
-            return _Recipe("zero_point")
-        if use.argument in _CODES:
-            return _Recipe("kernel")
-        result = use.statement.results[0]
-        shape = fixed_shape(result.type) if isinstance(result.type, TensorType) else None
-        whole = _for_plain(self._uses.get(result.name, use), shape or ())
-        if use.argument != "scale":
-            return whole if is_float else _Recipe("kernel")
-        return _Recipe("scale", magnitude=1 / (self._spread(use) * math.sqrt(whole.fan_in)))
-
-    def _spread(self, use: _Use) -> float:
-        """The standard deviation of the codes that a scale multiplies."""
-        codes = next((x for name, x in use.statement.operands() if name in _CODES), None)
-        declared = self._types.get(codes.name) if isinstance(codes, Ref) else None
-        declared = codes.type if isinstance(codes, Blob) else declared
-        element = declared.element if isinstance(declared, TensorType) else None
-        if element and element.startswith("fp"):
-            return 1.0
-        return (16 if element in ("int4", "uint4") else 256) / math.sqrt(12)
-
-
-def _for_plain(use: _Use, shape: tuple[int, ...]) -> _Recipe:
-    op, argument = use.statement.op, use.argument
-    if argument == "epsilon":
-        return _Recipe("scale", magnitude=1e-5)
-    if argument in _POSITIVE_ARGUMENTS or op in _POSITIVE_OPERATORS:
-        return _Recipe("scale")
-    if argument.startswith(_SMALL_ARGUMENTS) or op in _SMALL_OPERATORS:
-        return _Recipe("bias")
-    if op.startswith("gather"):
-        return _Recipe("kernel")
-    if op == "conv_transpose":
-        return _Recipe("kernel", max(math.prod(shape[:1] + shape[2:]), 1))
-    return _Recipe(
-        "kernel", max(*shape[-2:], 1, 1) if op == "matmul" else math.prod(shape[1:]) or 1
-    )

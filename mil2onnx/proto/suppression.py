@@ -42,13 +42,13 @@ def read_suppression(stage: Message, description: Message, listing: Listing) -> 
     if not inputs.keys() >= set(sources.values()) or not outputs.keys() >= set(targets):
         raise damaged("the suppression stage names an input or an output that it does not have")
     listing.new_line()
-    span = listing.write(f"{', '.join(targets)} = {PIPELINE_NMS}({', '.join(inputs)})")
+    span = listing.write(f"{', '.join(targets)} = {PIPELINE_NMS}({', '.join(sources.values())})")
     arguments: dict[str, Argument] = {key: Ref(name, span) for key, name in sources.items()}
     types = {name: _input_type(inputs[name]) for name in sources.values()}
     ports = {name: blank_port(name) for name in types}
     for key, (name_field, value_field) in _THRESHOLDS.items():
         name, value = stage.string(name_field), stage.real(value_field)
-        if name in inputs:
+        if name:  # Often only the pipeline, not the stage, lists it among its inputs.
             arguments[key], types[name] = Ref(name, span), TensorType("fp32", (1,))
             ports[name] = replace(blank_port(name), default_value=value)
         else:

@@ -134,3 +134,15 @@ def test_random_weights_keep_a_deep_network_in_range(tmp_path):
     folder = compiled(tmp_path, text(f"{square} x0", "\n".join(layers), "x20"))
     x = np.random.default_rng(0).standard_normal((64, 64))
     assert 0.2 < interpret(load(folder, missing_weights="random"), x0=x)["x20"].std() < 5
+
+
+@pytest.mark.parametrize(("argument", "signed"), [("m", False), ("s", True)])
+def test_random_weights_that_reach_a_logarithm_are_positive(tmp_path, argument, signed):
+    square = "tensor<fp32, [8, 8]>"
+    statements = f"""{square} bank = const()[val = {blob(square)}];
+        {square} m = matmul(x = bank, y = x);
+        {square} s = mul(x = m, y = m);
+        {square} y = log(x = {argument});"""
+    program = load(compiled(tmp_path, text(f"{square} x", statements)), missing_weights="random")
+    assert np.isfinite(interpret(program, x=np.ones((8, 8)))["y"]).all()
+    assert (program.stored_weights()[0].weight.load() < 0).any() == signed

@@ -121,11 +121,7 @@ def branching():
 
 
 def suppression(rows=(0, -1), per_class=0):
-    inputs = [
-        files.array_feature("scores", [4, 2]),
-        files.array_feature("boxes", [4, 4]),
-        {1: "iou"},
-    ]
+    inputs = [files.array_feature("scores", [4, 2]), files.array_feature("boxes", [4, 4])]
     outputs = [files.array_feature(name, ranges=[rows, (2, 4)]) for name in ("kept", "where")]
     names = {200: "scores", 201: "boxes", 202: "iou", 210: "kept", 211: "where"}
     stage = {1: {1: per_class}, 100: {1: ["cat", "dog"]}, 110: 0.5, 111: 0.25, **names}

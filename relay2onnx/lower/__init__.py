@@ -20,6 +20,7 @@ from relay2onnx.lower import (  # noqa: F401
     norms,
     padding,
     pooling,
+    prepacked,
     quantization,
     quantized,
     quantized_products,
@@ -32,6 +33,7 @@ from relay2onnx.lower import (  # noqa: F401
     sparse,
     spectra,
     suppression,
+    threefry,
     upsampling,
     warping,
 )

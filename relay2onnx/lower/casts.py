@@ -48,7 +48,7 @@ def _bits_of(b: Builder, data: Value) -> Value:
     is_nan, is_infinite = b.IsNaN(x), b.IsInf(x)
     magnitude = b.Where(b.Or(is_nan, is_infinite), 0.0, b.Abs(x))
     # The logarithm is not exact, so round it and then step down if that was too far.
-    exponent = b.Round(b.Div(b.Log(b.Max(magnitude, np.finfo(data.dtype).tiny)), math.log(2)))
+    exponent = b.Round(b.Div(b.Log(b.Max(magnitude, 2.0**form.lowest_exponent)), math.log(2)))
     guess = b.Min(b.cast(b.Sub(exponent, form.lowest_exponent), I64), form.last_binade)
     is_below = b.Less(magnitude, b.Gather(form.spacings * form.hidden_bit, guess))
     binade = b.Max(b.Sub(guess, b.cast(is_below, I64)), 0)

@@ -167,7 +167,8 @@ def scatter_nd(
     # The threads of ONNX Runtime's ScatterND race on repeated indices.
     sizes = b.sizes(data.dims[:count])
     rows, width = product(indices.dims[:-1]), product(data.dims[count:])
-    places = b.expand(b.reshape(ravel(b, b.Mod(indices, sizes), sizes), [rows, 1]), [rows, width])
+    indices = b.Where(b.Less(indices, 0), b.Add(indices, sizes), indices)
+    places = b.expand(b.reshape(ravel(b, indices, sizes), [rows, 1]), [rows, width])
     table = b.reshape(data, [product(data.dims[:count]), width])
     combined = _scattered(b, table, places, b.reshape(updates, [rows, width]), 0, mode)
     return b.reshape(combined, data.dims)

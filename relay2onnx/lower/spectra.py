@@ -15,6 +15,8 @@ from relay2onnx.lower.shapes import stack
 
 @op("dft")
 def dft(b: Builder, real: Value, imaginary: Value, *, inverse: bool = False) -> list[Value]:
+    if not real.is_float:
+        raise SourceError(f"it needs floats, not {real.dtype}")
     pairs = stack(b, [real, imaginary], axis=-1)
     signals = b.reshape(pairs, [product(real.dims[:-1]), real.dims[-1], 2])
     # In fp32 ONNX Runtime loses digits on lengths that are no power of two.

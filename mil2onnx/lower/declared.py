@@ -3,11 +3,18 @@
 from __future__ import annotations
 
 from irsource.errors import SourceError
-from mil2onnx.syntax import ListType, Statement, Variable
+from mil2onnx.syntax import ListType, Statement, TensorType, Variable
 from onnxgen.builder import Builder
 from onnxgen.dims import differ, show
 from onnxgen.dtypes import F16, F32, STRING
 from onnxgen.graph import Value
+
+
+def declared_rank(statement: Statement) -> int | None:
+    match statement.results:
+        case [Variable(type=TensorType(shape=tuple(shape)))]:
+            return len(shape)
+    return None
 
 
 def as_declared(b: Builder, statement: Statement, variable: Variable, value: Value) -> Value:

@@ -6,10 +6,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from irsource.arrays import DType
 from irsource.errors import SourceError
+from mil2onnx.lower.arguments import require_rank, require_shape
 from mil2onnx.lower.registry import op
 from onnxgen.builder import Builder
-from onnxgen.dims import Dim, differ, show
+from onnxgen.dims import Dim
 from onnxgen.dtypes import BOOL, I64
 from onnxgen.graph import Graph, Value
 
@@ -44,20 +46,17 @@ class Cell:
     peephole: Value | None = None
 
     def check(self, x: Value, states: Sequence[Value], gates: int) -> None:
-        if x.rank != 3 or self.weight_hh.rank != 2:
-            raise SourceError("`x` must have rank 3, and the weights rank 2")
+        require_rank(x, 3, exact=True)
+        require_rank(self.weight_hh, 2, exact=True)
         hidden = self.weight_hh.shape[1]
-        wanted: list[tuple[str, Value | None, list[Dim]]] = [
-            ("`weight_ih`", self.weight_ih, [gates * hidden, x.dims[2]]),
-            ("`weight_hh`", self.weight_hh, [gates * hidden, hidden]),
-            ("`bias`", self.bias, [gates * hidden]),
-            ("`input_bias`", self.input_bias, [gates * hidden]),
-            ("`peephole`", self.peephole, [3 * hidden]),
-            *(("an initial state", state, [x.dims[1], hidden]) for state in states),
-        ]
-        for name, value, dims in wanted:
-            if value and (value.rank != len(dims) or any(map(differ, value.dims, dims))):
-                raise SourceError(f"{name} must be {show(dims)}, but is {show(value.dims)}")
+        require_shape("weight_ih", self.weight_ih, [gates * hidden, x.dims[2]])
+        require_shape("weight_hh", self.weight_hh, [gates * hidden, hidden])
+        for name, state in zip(("initial_h", "initial_c"), states, strict=False):
+            require_shape(name, state, [x.dims[1], hidden])
+        vectors = {"bias": self.bias, "input_bias": self.input_bias, "peephole": self.peephole}
+        for name, vector in vectors.items():
+            if vector is not None:
+                require_shape(name, vector, [(3 if name == "peephole" else gates) * hidden])
 
 
 @op("rnn")
@@ -222,7 +221,7 @@ def _clipped_lstm(
         return _activated(b, entering, activations[0])
 
     with b.inside(Graph()) as body:
-        types: list[tuple[Any, list[Dim]]] = [(I64, []), (BOOL, []), *[(x.dtype, dims)] * 2]
+        types: list[tuple[DType, list[Dim]]] = [(I64, []), (BOOL, []), *[(x.dtype, dims)] * 2]
         step, going, h, c = body.inputs = [b.fresh(*found) for found in types]
         i, f, o, z = _parts(b, b.Add(b.Gather(projected, step), b.MatMul(h, recurrence)), 4)
         added = b.Mul(gate(i, 0, c), _activated(b, z, activations[1]))

@@ -81,6 +81,12 @@ def test_a_declaration_supplies_sizes_that_depend_on_data():
     assert model.session.get_outputs()[0].shape == [2, 1]
 
 
+@pytest.mark.parametrize(("sizes", "shape"), [("[2]", (2,)), ("[?, 2]", (1, 2))])
+def test_the_declaration_says_whether_a_flexible_axis_is_squeezed(sizes, shape):
+    text = f"tensor<fp32, {sizes}> y = squeeze(x = x, axes = tensor<int32, [1]>([0]));"
+    assert convert(program(text, {"x": "tensor<fp32, [?, 2]>"}))(X[None]).shape == shape
+
+
 def flexible_sizes(*descriptions):
     ports = [Port(f"x{i}", X.dtype, (None, None), **d) for i, d in enumerate(descriptions)]
     return [value.dims for value in add_inputs(Builder(), ports)]

@@ -113,5 +113,5 @@ def test_lstm(direction, whole, clip, names):
 
 def test_weights_of_another_cell_are_refused():
     h = normal(BATCH, HIDDEN)
-    with pytest.raises(SourceError, match=r"`weight_ih` must be \[12, 3\], but is \[16, 3\]"):
+    with pytest.raises(SourceError, match=r"`weight_ih` must have shape \[12, 3\], not \[16, 3\]"):
         operator("gru", {"x": X, "initial_h": h}, [h[None], h], **weights(4))

@@ -7,7 +7,7 @@ from irsource.errors import SourceError
 from tests.support.relay_programs import check, run
 
 KEY = np.uint64([1, 2, 3, 2**63 + 4, 5, 6, 7, 8, 2**63, 0])
-WEIGHTS = np.float32([[0.436, 1.170, 1.739, 0.496], [0.329, 0.259, 1.583, 1.320]])
+ODDS = np.float32([[0.436, 1.170, 1.739, 0.496], [0.329, 0.259, 1.583, 1.320]])
 BITS = [
     16189701035666504796,
     17992233453594876428,
@@ -39,7 +39,7 @@ BITS = [
             np.float32([[1.087709, 1.280941], [2.080712, 1.892297], [3.310896, 1.525054]]),
         ),
         (
-            "random.multinomial(%key, %weights, num_samples=6)",
+            "random.multinomial(%key, %odds, num_samples=6)",
             20,
             np.int32([[2, 2, 1, 0, 1, 1], [0, 0, 1, 2, 2, 2]]),
         ),
@@ -48,7 +48,7 @@ BITS = [
 def test_the_draws_are_those_of_tvm(body, counter, draws):
     next_key = KEY.copy()
     next_key[6:8] = 0, counter
-    check(body, [next_key, draws], {"key": KEY, "weights": WEIGHTS})
+    check(body, [next_key, draws], {"key": KEY, "odds": ODDS})
 
 
 def test_a_key_has_ten_words():

@@ -57,7 +57,7 @@ _OTHER_TEXTS = (
     (r'"arg_nodes"\s*:', "the graph JSON of a compiled TVM module", _FROM_TVM),
     (r'"type_key"\s*:', "a TVM object saved as JSON", _FROM_TVM),
     (
-        r"^\s*\w+\[CoreML\d\]\(",
+        r"^\w++\[CoreML\d\]\(",
         "what coremltools prints for a program, which leaves the constants out",
         "save the model as an .mlpackage, and give that",
     ),

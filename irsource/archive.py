@@ -103,7 +103,8 @@ class _Unpacker:
         with zipfile.ZipFile(self._archive) as archive:
             for member in archive.infolist():
                 is_link = stat.S_ISLNK(member.external_attr >> 16)
-                if target := self._admit(member.filename, member.is_dir(), not is_link):
+                is_folder = member.filename.endswith(("/", "\\"))
+                if target := self._admit(member.filename, is_folder, not is_link):
                     self._reserve(member.file_size)
                     with archive.open(member) as stream:
                         _copy(stream, target)

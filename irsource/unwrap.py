@@ -22,8 +22,11 @@ _BARE_START = re.compile(rf"(?:^|\r)[ \t]*+(?:{MIL_START}|{RELAY_START})", re.MU
 # How much of a text is searched for the signs of a wrapping.
 _WINDOW = 1 << 18
 _LONGEST_PREFIX = 200
+# Prose may mention the start of a program this often before the real one.
+_MOST_STARTS = 100
 
-_STRING = r'"(?:[^"\\\r\n]++|\\.)*+"'
+# An open string matches too, or each escaped quote in it would search the line anew.
+_STRING = r'"(?:[^"\\\r\n]++|\\.)*+"?'
 _QUOTED = rf"{_STRING}|//[^\r\n]*+"
 _COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 _COLOUR_IN_CODE = re.compile(rf"{_QUOTED}|(?P<sign>\x1b)")
@@ -56,6 +59,7 @@ _FENCE = re.compile(r"^[ \t]*+(?:```|~~~)[`~]*+[\w +-]*+\r?$", re.MULTILINE)
 _NUMBER_LINE = re.compile(r"^[ \t]*+(\d{1,9})[ \t]*+\r?\n", re.MULTILINE)
 _BINDING = re.compile(r"%[\w.]+\s*[=:]")
 _PREFIX_PART = re.compile(r"(\d+)|(\s+)|.")
+_OPENING_BARS = re.compile(r"\|(?:[ \t\d]*+\|)*+")
 _CLOSING_BARS = re.compile(r"(?<![ \t|])[ \t]*+\|[ \t|]*+(?=\r?$)", re.MULTILINE)
 _TABLE_RULE = re.compile(r"^[ \t]*+:?---++:?[ \t|:-]*+(?=\r?$)", re.MULTILINE)
 
@@ -164,12 +168,13 @@ def _without_line_prefixes(source: Source) -> Source:
     text = source.text
     # Beside a program that has no prefix, one that has is quoted or commented out.
     start = None if _BARE_START.search(text) else _START.search(text)
-    while start:
+    for _ in range(_MOST_STARTS):
+        if not start:
+            break
         prefix = text[text.rfind("\n", 0, start.start()) + 1 : start.start()].strip()
-        prefix = prefix[:_LONGEST_PREFIX]
+        if bars := _OPENING_BARS.match(prefix):
+            return _without(_without(_without(source, _like(bars[0])), _CLOSING_BARS), _TABLE_RULE)
         pattern, following = _like(prefix), text.find("\n", start.end()) + 1
-        if prefix.startswith("|"):
-            return _without(_without(_without(source, pattern), _CLOSING_BARS), _TABLE_RULE)
         if following and not _BINDING.search(prefix) and pattern.match(text, following):
             return _without(source, pattern)
         start = _START.search(text, following) if following else None
@@ -180,7 +185,7 @@ def _like(prefix: str) -> re.Pattern[str]:
     """Matches the same prefix, with other numbers and spacing, at the start of a line."""
     parts = (
         r"[ \t]*+\d++" if part[1] else r"[ \t]*+" if part[2] else re.escape(part[0])
-        for part in _PREFIX_PART.finditer(prefix)
+        for part in _PREFIX_PART.finditer(prefix[:_LONGEST_PREFIX])
     )
     return re.compile(rf"^[ \t]*+{''.join(parts)}", re.MULTILINE)
 

@@ -38,7 +38,7 @@ def read_picture(path: Path, port: Port, diagnostics: Diagnostics) -> Array:
             if picture.mode.startswith("I;16"):  # Pillow would clip these at 255.
                 picture = Image.fromarray((np.asarray(picture) >> 8).astype(np.uint8))
             picture = picture.convert(mode)
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+    except (OSError, ValueError, TypeError, SyntaxError, Image.DecompressionBombError) as error:
         raise SourceError(f"cannot read the picture {path}: {error}") from None
     height, width = _size(port, layout.height_axis, picture.height, picture.width)
     if picture.size != (width, height):

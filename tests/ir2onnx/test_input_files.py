@@ -123,6 +123,11 @@ def test_numbers(text, shape, expected):
     assert read(text, shape) == (expected, "")
 
 
+def tiff_with_a_fraction_for_an_offset():
+    Image.fromarray(PIXELS).save("x.tif")
+    return saved("x.tif", Path("x.tif").read_bytes().replace(b"\x11\1\4\0", b"\x11\1\5\0"))
+
+
 def pickled():
     np.save("x.npy", np.array([{}]))
     return "x.npy"
@@ -132,6 +137,7 @@ def pickled():
     ("file", "shape", "cause"),
     [
         (pickled, (1,), "pickle"),
+        (tiff_with_a_fraction_for_an_offset, (3, 1, 2), "cannot read the picture"),
         (lambda: saved("x.mp3", b"ID3"), (1,), "not a .npy array, a picture or a WAV"),
         (lambda: saved("x.png", b"\x89PNG..."), (3, 2, 2), "cannot read the picture"),
         (lambda: saved("x.png", b"\x89PNG..."), (5, 80, 9), "not that of one picture"),

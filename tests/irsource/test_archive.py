@@ -64,6 +64,11 @@ def test_unpacks_all_but_the_litter_of_macos(tmp_path, packer):
     assert contents(tmp_path, PACKERS[packer](members)) == {"a/b": b"1", "a/c": b"2"}
 
 
+def test_folders_and_nameless_members_are_not_files(tmp_path):
+    members = {zipfile.ZipInfo(""): b"", "a\\": b"", "a\\b": b"1"}
+    assert contents(tmp_path, zip_of(members)) == {"a/b": b"1"}
+
+
 def test_one_compressed_file(tmp_path):
     assert contents(tmp_path, gzip.compress(b"text"), "m.relay.gz") == {"m.relay": b"text"}
 

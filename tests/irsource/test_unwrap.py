@@ -102,6 +102,11 @@ def test_a_clean_text_is_neither_changed_nor_copied(tmp_path, text):
     assert source.text is source.original
 
 
+def test_a_table_whose_heading_mentions_a_start(tmp_path):
+    table = "| my def @main | |\n|---|---|\n" + each_line("| {line} | |")(RELAY)
+    assert read_source(saved(tmp_path, table)).text.split()[3:] == RELAY.split()
+
+
 def test_a_stray_nul_leaves_a_text_a_text(tmp_path):
     assert read_source(saved(tmp_path, MIL + "\0")).text == MIL + "\0"
 

@@ -14,6 +14,7 @@ from onnxgen.graph import Value, fixed
 
 # An element of an integer vector: a size, or an int64 tensor of shape [1] that holds it.
 Entry: TypeAlias = Dim | Value
+MOST_ENTRIES = 4096
 
 
 def entries(b: Builder, integers: Value) -> list[Entry]:
@@ -25,6 +26,8 @@ def entries(b: Builder, integers: Value) -> list[Entry]:
     if integers.rank == 1 and (joined := integers.made_by("Concat")):
         return [entry for part in joined.operands for entry in entries(b, part)]
     count = fixed(integers.size, "the length of a list of sizes or positions")
+    if count > MOST_ENTRIES:
+        raise SourceError(f"a list of {count} sizes is over the limit of {MOST_ENTRIES}")
     flat = b.reshape(b.cast(integers, I64), [count])
     return [b.slice(flat, 0, index, index + 1) for index in range(count)]
 

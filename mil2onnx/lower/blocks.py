@@ -52,7 +52,8 @@ def pixel_unshuffle(b: Builder, x: Value, downscale_factor: int) -> Value:
 
 def _margins(x: Value, block_shape: Sequence[int], amounts: Array) -> Padding:
     require_rank(x, 4, exact=True)
-    if len(block_shape) != 2 or min(block_shape) < 1 or amounts.size != 4 or amounts.min() < 0:
+    are_margins = amounts.dtype.kind in "iu" and amounts.size == 4 and amounts.min() >= 0
+    if len(block_shape) != 2 or min(block_shape) < 1 or not are_margins:
         raise SourceError("needs two positive block sizes, and two margins for each of them")
     before, after = np.reshape(amounts, (2, 2)).T.tolist()
     return Padding(before, after)

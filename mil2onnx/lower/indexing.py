@@ -135,6 +135,8 @@ def scatter_nd(
     outer, inner = list(data.dims[:depth]), data.dims[depth:]
     require_shape("updates", updates, [*indices.dims[:-1], *inner])
     indices = _as_indices(b, indices, needs_int64=True)
+    if mode == "update":
+        return b.ScatterND(data, indices, updates)
     # Looking the row numbers up wraps and checks each index against its own axis.
     numbers = b.GatherND(b.reshape(b.arange(d.product(outer)), outer), indices)
     rows = b.reshape(data, [d.product(outer), *inner])

@@ -71,7 +71,12 @@ def local_response_norm(
 ) -> Value:
     require_rank(x, 3)
     require_positive(size=size)
-    if x.rank == 4 and size % 2 and alpha > 0 and beta > 0:  # All that ONNX Runtime takes.
+    if x.rank != 4 or size % 2 == 0:
+        b.warn(
+            "local_response_norm with an even size, or a rank other than 4, is computed "
+            "as in PyTorch; Apple's own tests disagree on it"
+        )
+    elif alpha > 0 and beta > 0:  # All that ONNX Runtime takes.
         return b.LRN(x, size=size, alpha=alpha, beta=beta, bias=k)
     squares = b.reshape(b.Mul(x, x), [x.dims[0], 1, x.dims[1], product(x.dims[2:])])
     pads = [size // 2, 0, (size - 1) // 2, 0]

@@ -189,6 +189,7 @@ def resize(
         return b.cast(_linear(b, data, sizes, sampling_mode), x.dtype)
     if sampling_mode in ("DEFAULT", "UNALIGN_CORNERS"):
         return _nearest(b, x, sizes, centred=True)
+    b.warn(f"resize to the nearest neighbour with {sampling_mode} is taken to round halves up")
     for axis, count in sizes.items():
         positions = _positions(b, x.dims[axis], count, sampling_mode)
         with b.pinned():

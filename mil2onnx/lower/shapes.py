@@ -7,6 +7,7 @@ from typing import Literal
 
 from irsource.errors import SourceError
 from mil2onnx.lower.arguments import (
+    MOST_ENTRIES,
     Entry,
     entries,
     known_sizes,
@@ -21,7 +22,6 @@ from onnxgen.dtypes import I32
 from onnxgen.graph import Value
 
 _PAD_MODES = {"constant": "constant", "reflect": "reflect", "replicate": "edge"}
-_MOST_SPLITS = 2**16
 
 
 @op("identity")
@@ -75,11 +75,15 @@ def expand_dims(b: Builder, x: Value, axes: list[int]) -> Value:
 
 
 @op("squeeze")
-def squeeze(b: Builder, x: Value, axes: list[int] | None = None) -> Value:
-    if axes is None:
-        return b.squeeze(x, [axis for axis, size in enumerate(x.dims) if size == 1])
-    # As in PyTorch, a listed axis of another size stays.
-    return b.squeeze(x, [axis for axis in axes if not d.differ(x.dims[x.axis(axis)], 1)])
+def squeeze(
+    b: Builder, x: Value, axes: list[int] | None = None, declared_rank: int | None = None
+) -> Value:
+    """A listed axis of another size stays. Whether a flexible one does, the declared type tells."""
+    listed = range(x.rank) if axes is None else set(map(x.axis, axes))
+    ones = [axis for axis in listed if x.dims[axis] == 1]
+    if axes is None or declared_rank == x.rank - len(ones):
+        return b.squeeze(x, ones)
+    return b.squeeze(x, [axis for axis in listed if not d.differ(x.dims[axis], 1)])
 
 
 @op("transpose")
@@ -115,11 +119,8 @@ def split(
     sizes = _split_sizes(b, x.dims[axis], num_splits, split_sizes)
     if len(sizes) == 1:
         return [x]
-    parts = b.multi("Split", x, vector(b, sizes), outputs=len(sizes), axis=axis)
-    return [
-        b.refine(part, [*x.dims[:axis], size, *x.dims[axis + 1 :]])
-        for part, size in zip(parts, known_sizes(sizes), strict=True)
-    ]
+    types = [(x.dtype, [*x.dims[:axis], n, *x.dims[axis + 1 :]]) for n in known_sizes(sizes)]
+    return b.append("Split", [x, vector(b, sizes)], types, {"axis": axis})
 
 
 def _split_sizes(b: Builder, total: Dim, count: int | None, given: Value | None) -> Sequence[Entry]:
@@ -128,8 +129,8 @@ def _split_sizes(b: Builder, total: Dim, count: int | None, given: Value | None)
         sizes = entries(b, given)
     elif count is None:
         raise SourceError("needs `num_splits` or `split_sizes`")
-    elif not 0 < count <= _MOST_SPLITS:
-        raise SourceError(f"`num_splits` must be from 1 to {_MOST_SPLITS}, but is {count}")
+    elif not 0 < count <= MOST_ENTRIES:
+        raise SourceError(f"`num_splits` must be from 1 to {MOST_ENTRIES}, but is {count}")
     else:
         sizes = [total // count] * count
     known = [size for size in sizes if not isinstance(size, Value)]

@@ -28,7 +28,7 @@ class _Cut:
         return (self.start, self.step) == (0, 1) and self.stop in (size, END)
 
 
-def _python_cut(size: Dim, start: Entry | None, stop: Entry | None, step: int) -> _Cut:
+def _python_cut(b: Builder, size: Dim, start: Entry | None, stop: Entry | None, step: int) -> _Cut:
     if step == 0:
         raise SourceError("a slice cannot have a stride of 0")
     if isinstance(size, int) and isinstance(start, int | None) and isinstance(stop, int | None):
@@ -36,9 +36,17 @@ def _python_cut(size: Dim, start: Entry | None, stop: Entry | None, step: int) -
         if len(taken) < 2:
             return _Cut(taken[0], taken[0] + 1) if taken else _Cut(0, 0)
         return _Cut(taken.start, -END if taken.stop < 0 else taken.stop, step)
-    if stop is None or (step > 0 and isinstance(stop, int) and stop >= OPEN_END):
-        stop = END if step > 0 else -END
-    return _Cut((0 if step > 0 else -1) if start is None else start, stop, step)
+    is_far = isinstance(stop, int) and stop >= OPEN_END
+    if step > 0:
+        return _Cut(start or 0, END if stop is None or is_far else stop, step)
+    # Stepping back, ONNX Runtime reads the largest integer as "to the front".
+    stop = -END if stop is None else -1 if is_far else stop
+    if start is None or start == -1:
+        return _Cut(-1, stop, step)
+    if isinstance(start, Value) or not d.at_least(start, -size):
+        # From before the first element Python takes nothing, and ONNX takes that element.
+        stop = b.Where(b.Less(vector(b, [start]), [-size]), 0, vector(b, [stop]))
+    return _Cut(start, stop, step)
 
 
 def _cut_from(b: Builder, size: Dim, start: Entry, length: Entry) -> _Cut:
@@ -76,7 +84,7 @@ def _cuts(
             cuts.append(_cut_from(b, size, start or 0, 1))
         else:
             stop = None if no_stop[axis] else stops[axis]
-            cuts.append(_python_cut(size, start, stop, stride[axis] if stride else 1))
+            cuts.append(_python_cut(b, size, start, stop, stride[axis] if stride else 1))
     return cuts, [axis for axis in range(x.rank) if indexed[axis]]
 
 

@@ -45,7 +45,7 @@ def read_text(source: Source, options: ReadOptions, diagnostics: Diagnostics) ->
     constants = Constants(module.metadata, weights, options.missing_weights, inputs)
 
     out = Emitter(function.span)
-    operators = OperatorReader(out, module.metadata, Release.of(module))
+    operators = OperatorReader(out, module.metadata, Release.of(module), diagnostics)
     inliner = Inliner(module.functions, out, operators, constants.resolve)
     result = inliner.run(function, list(parameters.arguments))
     named: dict[str, Value | SourceError] = {

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from itertools import accumulate
 
-from irsource.errors import SourceError, located
+from irsource.errors import Diagnostics, SourceError, located
 from relay2onnx.lost import METADATA_HINT
 from relay2onnx.normalise.emitter import Emitter
 from relay2onnx.normalise.spelling import Draft, Release, modernise
@@ -42,10 +42,13 @@ class _Lost(Exception):
 
 
 class OperatorReader:
-    def __init__(self, out: Emitter, metadata: Metadata | None, release: Release) -> None:
+    def __init__(
+        self, out: Emitter, metadata: Metadata | None, release: Release, diagnostics: Diagnostics
+    ) -> None:
         self._out = out
         self._metadata = metadata
         self._release = release
+        self._diagnostics = diagnostics
 
     def emit(self, operator: Operator, operands: list[Operand], name: str) -> Operand:
         """Add the call to the current block, and return its result."""
@@ -53,6 +56,8 @@ class OperatorReader:
             draft = self._draft(operator, operands)
             modernise(draft, self._release)
             count = _field_count(draft, operator.type)
+        if draft.assumption:
+            self._diagnostics.warn(draft.assumption, operator.span)
         results = []
         for index in range(count or 0):
             self._out.spend()

@@ -51,23 +51,29 @@ _REPEATED_AS_OPERANDS = {
 
 @dataclass(frozen=True)
 class Release:
-    """`old` is whether a text is from before TVM 0.8, or None if nothing in it tells."""
+    """`old` is whether a text is from before TVM 0.8, or None if nothing in it tells.
 
-    header: str
+    `half_pixel` says the same of the default of `image.resize`, which changed after 0.6 while
+    the header stayed as it was.
+    """
+
     old: bool | None
+    half_pixel: bool | None = True
 
     @classmethod
     def of(cls, module: Module) -> Release:
         number = module.metadata.release if module.metadata else None
-        if module.version in ("0.0.1", "0.0.2", "0.0.3", "0.0.4"):
-            return cls(module.version, True)
+        if module.version in ("0.0.1", "0.0.2", "0.0.3"):
+            return cls(True, half_pixel=False)
+        if module.version == "0.0.4":
+            return cls(True, half_pixel=number >= (0, 7) if number else None)
         if number and number != (0, 8):  # The builds that led up to 0.8 carry its number.
-            return cls(module.version, number < (0, 8))
+            return cls(number < (0, 8))
         text = module.span.source.text
         end = module.metadata.span.start if module.metadata else len(text)
         if _SIGN_OF_OLD.search(text, 0, end):
-            return cls(module.version, True)
-        return cls(module.version, False if _SIGN_OF_NEW.search(text, 0, end) else None)
+            return cls(True)
+        return cls(False if _SIGN_OF_NEW.search(text, 0, end) else None)
 
 
 @dataclass
@@ -76,6 +82,7 @@ class Draft:
     operands: list[Operand]
     attributes: dict[str, Attribute]
     lost: list[str]
+    assumption: str = ""
 
 
 def widened(literal: Array, dtype: DType) -> Array:
@@ -154,8 +161,13 @@ def _resize(call: Draft, release: Release) -> None:
     mode = "coordinate_transformation_mode"
     if attributes.pop("align_corners", False):
         attributes[mode] = "align_corners"
-    elif release.header in ("0.0.1", "0.0.2", "0.0.3"):
-        attributes.setdefault(mode, "asymmetric")
+    elif mode not in attributes and not release.half_pixel:
+        attributes[mode] = "asymmetric"
+        if release.half_pixel is None and method != "nearest_neighbor":
+            call.assumption = (
+                "taking `image.resize` as TVM 0.6 means it; for a text from a later build, "
+                f'write `{mode}="half_pixel"`'
+            )
     if "rounding_method" not in attributes:
         attributes["rounding_method"] = ""
         # Before it had a rounding method, the nearest neighbour took no half-pixel step.

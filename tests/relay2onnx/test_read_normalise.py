@@ -175,6 +175,23 @@ def test_old_spellings(old, op, literals, attributes):
     assert [operand for operand in call.operands if not isinstance(operand, str)] == literals
 
 
+@pytest.mark.parametrize(
+    ("header", "section", "mode", "warnings"),
+    [
+        ("v0.0.3", "", "asymmetric", 0),
+        ("v0.0.4", "", "asymmetric", 1),
+        ("v0.0.4", metadata(version="0.7.dev1"), None, 0),
+        ("", "", None, 0),
+    ],
+    ids=["before 0.6", "unknown", "after 0.6", "no header"],
+)
+def test_the_default_of_an_old_resize(header, section, mode, warnings):
+    diagnostics = Diagnostics()
+    (call,) = read(main("image.resize(%n)", before=header) + section, diagnostics).calls()
+    assert call.attributes.get("coordinate_transformation_mode") == mode
+    assert len(diagnostics.warnings) == warnings
+
+
 def test_a_literal_with_no_suffix_follows_the_other_operand():
     text = main("(add(%i, 1), multiply(0.1, %f))", "%i: int64, %f: float64")
     assert interpret(text, {"i": 2**40, "f": 1.0}) == [2**40 + 1, 0.1]

@@ -8,7 +8,7 @@ import pytest
 from irsource.errors import Diagnostics
 from relay2onnx import reference
 from relay2onnx.program import TensorType
-from tests.support.relay_files import read
+from tests.support.relay_files import interpret, read
 
 ARRAYS = {
     "v": np.array([-2.5, -0.5, 0.5, 1.5], np.float32),
@@ -338,3 +338,11 @@ def test_operator(call, dtype, expected):
     program = read(f"def @main({parameters}) {{ {call} }}")
     (result,) = reference.run(program, used, Diagnostics()).values()
     np.testing.assert_allclose(result, np.array(expected, dtype), 1e-5, 1e-6, strict=True)
+
+
+def test_compressed_rows():
+    parameters = "%m: Tensor[(2, 3), float32], %e: Tensor[(2), float32], %c: Tensor[(2), int32]"
+    calls = "(nn.sparse_dense(%m, %e, %c, %s), nn.sparse_add(%m, %e, %c, %s))"
+    text = f"def @main({parameters}, %s: Tensor[(3), int32]) {{ {calls} }}"
+    inputs = {"m": ARRAYS["m"], "e": [10, 100], "c": [0, 2], "s": [0, 0, 2]}
+    assert interpret(text, inputs) == [[[0, 330], [0, 380]], [[3, 1, 3], [8, 0, 104]]]

@@ -83,7 +83,7 @@ def read_located(
     if located.format == "onnx":
         raise SourceError(
             f"{given} is already an ONNX model, not a MIL program or a Relay module",
-            hint="`ir2onnx run` and `ir2onnx bench` take it as it is",
+            hint="give its source; only `run` and `bench` on cpu, cuda or coreml take ONNX alone",
         )
     options = replace(options, weights=options.weights or located.weights)
     program = _frontend(located.format, "read").read(located.path, options, diagnostics)

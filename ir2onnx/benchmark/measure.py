@@ -15,7 +15,6 @@ from ir2onnx.benchmark.profile import profile_lines
 from ir2onnx.benchmark.timing import spread_of, time_in_turns
 from ir2onnx.options import SessionOptions, Settings
 from ir2onnx.progress import Progress
-from ir2onnx.sessions.feeds import checked_feeds
 from ir2onnx.sessions.runner import Runner, converted_runner
 from irsource.arrays import Array
 from irsource.errors import Diagnostics
@@ -23,7 +22,7 @@ from irsource.errors import Diagnostics
 
 def measure(
     runner: Runner,
-    inputs: Mapping[str, Array],
+    feeds: Mapping[str, Array],
     settings: Settings,
     options: SessionOptions,
     runs: int | None,
@@ -31,7 +30,6 @@ def measure(
     progress: Progress,
 ) -> dict[str, Any]:
     assert runner.model, "only an ONNX model is measured"
-    feeds = checked_feeds(runner.interface.inputs, inputs)
     with ExitStack() as cleanup:
         runners = [runner]
         if runner.source and settings.optimize:

@@ -17,7 +17,7 @@ from ir2onnx.inputs.pictures import read_picture
 from ir2onnx.inputs.samples import first_that_runs
 from ir2onnx.inputs.sounds import read_sound
 from ir2onnx.options import as_path
-from ir2onnx.sessions.feeds import port_named
+from ir2onnx.sessions.feeds import checked_feeds, port_named
 from ir2onnx.sessions.runner import Runner
 from ir2onnx.wording import names_text
 from irsource.arrays import Array
@@ -57,7 +57,8 @@ def inputs_for(
 ) -> dict[str, Array]:
     """The user's inputs, or samples if there are none. The two are never mixed."""
     if archive or files:
-        return read_inputs(runner.interface.inputs, archive, files, diagnostics)
+        ports = runner.interface.inputs
+        return checked_feeds(ports, read_inputs(ports, archive, files, diagnostics))
     return first_that_runs(runner, diagnostics)
 
 

@@ -133,6 +133,7 @@ def pickled():
     return "x.npy"
 
 
+@pytest.mark.filterwarnings("ignore:Truncated File Read")
 @pytest.mark.parametrize(
     ("file", "shape", "cause"),
     [

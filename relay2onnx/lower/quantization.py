@@ -61,7 +61,9 @@ def saturate(b: Builder, x: Value, dtype: DType) -> Value:
     with b.pinned():
         if x.is_float and dtype.itemsize >= 4:  # fp32 cannot hold the largest int32.
             x = b.cast(x, F64)
-        if x.is_float or dtype.itemsize < x.dtype.itemsize:
+        if x.is_float:  # As in TVM, NaN becomes the largest value.
+            x = b.Max(b.Where(b.Less(x, int(limits.max)), x, int(limits.max)), int(limits.min))
+        elif dtype.itemsize < x.dtype.itemsize:
             x = b.Clip(x, int(limits.min), int(limits.max))
         return b.cast(x, dtype)
 

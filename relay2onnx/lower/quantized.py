@@ -70,8 +70,6 @@ def _register_unary(name: str, function: Callable[[Builder, Value], Value]) -> N
         target = Quantisation.of(b, data, output_scale, output_zero_point)
         with b.pinned():
             x = function(b, Quantisation.of(b, data, scale, zero_point).decode(b, data))
-            # Outside the function's domain, TVM's table holds the largest value.
-            x = b.Where(b.IsNaN(x), np.inf, x)
         return saturate(b, target.levels(b, x), data.dtype)
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 
 from onnxgen.builder import Builder
@@ -15,8 +14,9 @@ from relay2onnx.lower.resize import Coordinates, Method, Resizing, nearest_index
 
 
 def _scaled(b: Builder, size: Dim, scale: float | Value) -> Dim:
+    """TVM rounds a half to even when it compiles, and upwards when it runs."""
     if isinstance(scale, float) and (scale.is_integer() or isinstance(size, int)):
-        return math.floor(size * scale + 0.5) if isinstance(size, int) else size * int(scale)
+        return round(size * scale) if isinstance(size, int) else size * int(scale)
     with b.pinned():
         factor = b.cast(scale, F32) if isinstance(scale, Value) else scale
         count = nearest_index(b, b.Mul(b.size(size, F32), factor), "round")

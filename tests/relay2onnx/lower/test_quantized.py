@@ -1,0 +1,51 @@
+import numpy as np
+import pytest
+
+from tests.support.relay_programs import run
+
+
+def test_quantize_rounds_halves_away_and_saturates():
+    x = np.float32([-1000, -1.25, -0.25, 0.25, 1.25, 1000, np.nan])
+    found = run('qnn.quantize(%x, 0.5f, 1, out_dtype="int8")', x=x)
+    np.testing.assert_array_equal(found, np.int8([-128, -2, 0, 2, 4, 127, 127]), strict=True)
+
+
+def test_dequantize_per_channel():
+    weights = {"s": np.float32([0.5, 2]), "z": np.int32([1, 200])}
+    found = run("qnn.dequantize(%x, %s, %z, axis=0)", x=np.uint8([[3], [0]]), weights=weights)
+    assert found.tolist() == [[1], [-400]]
+
+
+@pytest.mark.parametrize("compute", ["int64", "float32"])
+@pytest.mark.parametrize(
+    ("rounding", "expected"), [("UPWARD", [-1, 0, 1, 2, 127]), ("TONEAREST", [-2, -1, 1, 2, 127])]
+)
+def test_requantize_ties(rounding, expected, compute):
+    attributes = f'rounding="{rounding}", compute_dtype="{compute}", out_dtype="int8"'
+    x = np.int32([-6, -2, 2, 6, 9999])
+    assert run(f"qnn.requantize(%x, 1f, 0, 4f, 0, {attributes})", x=x).tolist() == expected
+
+
+@pytest.mark.parametrize("shift", [-40, -31, -7, 0])
+def test_fixed_point_multiply_is_exact_at_the_ends_of_int32(shift):
+    numbers, multiplier = [-(2**31), -12345677, -1, 0, 1, 2**31 - 1], 2**31 - 3
+    body = f"fixed_point_multiply(%x, multiplier={multiplier}, shift={shift})"
+    expected = [(n * multiplier + 2 ** (30 - shift)) >> (31 - shift) for n in numbers]
+    assert run(body, x=np.int32(numbers)).tolist() == expected
+
+
+@pytest.mark.parametrize(
+    ("body", "expected"),
+    [
+        ("qnn.add(%x, %x, 1f, 10, 0.5f, 0, 1f, 5)", [0, 19, 255]),
+        ("qnn.subtract(%x, %x, 1f, 10, 0.5f, 0, 1f, 5)", [0, 3, 95]),
+        ("qnn.mul(%x, %x, 1f, 10, 0.5f, 0, 1f, 5)", [5, 53, 255]),
+        ("qnn.sqrt(%x, 4f, 0, 0.5f, 1)", [1, 17, 58]),
+        ("qnn.leaky_relu(%x, 1f, 20, 1f, 20, alpha=0.25f)", [15, 19, 200]),
+        ("qnn.concatenate((%x, %x), (1f, 2f), (0, 0), 1f, 0)", [0, 16, 200, 0, 32, 255]),
+    ],
+)
+def test_elementwise(body, expected):
+    np.testing.assert_array_equal(
+        run(body, x=np.uint8([0, 16, 200])), np.uint8(expected), strict=True
+    )

@@ -13,6 +13,7 @@ from onnxgen.deferred import derived_weight
 from onnxgen.dtypes import F16, F32, I8
 from onnxgen.graph import Node, Value
 from onnxgen.options import Target
+from onnxgen.passes.ranges import ATTENTIONS, NORMS, operator
 from onnxgen.rewriting import Outcome, Rewriter, rule
 
 # Without VNNI, x86 adds pairs of uint8 x int8 products in 16 bits: 2 * 255 * 64 just fits.
@@ -79,11 +80,28 @@ def _int8_form(b: Builder, weight: Value, transposed: bool) -> tuple[Value, Valu
 
 def _integer_product(b: Builder, node: Node, codes: Value, scales: Value) -> Value:
     x = b.cast(b.swap_last_axes(node[0]) if node.attrs.get("transA") else node[0], F32)
-    levels, step, zero = b.multi("DynamicQuantizeLinear", x, outputs=3)
+    peaks = None if _has_even_rows(x) else _row_peaks(b, x)
+    levels, step, zero = b.multi(
+        "DynamicQuantizeLinear", b.Div(x, peaks) if peaks else x, outputs=3
+    )
     if (alpha := node.attrs.get("alpha", 1)) != 1:
         scales = b.Mul(scales, alpha)
     y = b.Mul(b.cast(b.MatMulInteger(levels, codes, zero), F32), b.Mul(step, scales))
+    if peaks:
+        y = b.Mul(y, peaks)
     if (bias := node.optional(2)) is not None:
         bias, beta = b.cast(bias, F32), node.attrs.get("beta", 1)
         y = b.Add(y, bias if beta == 1 else b.Mul(bias, beta))
     return b.cast(y, node.output.dtype)
+
+
+def _has_even_rows(x: Value) -> bool:
+    while view := x.made_by("Cast", "Reshape", "Squeeze", "Transpose", "Unsqueeze"):
+        x = view[0]
+    return x.node is not None and operator(x.node) in NORMS | ATTENTIONS
+
+
+def _row_peaks(b: Builder, x: Value) -> Value:
+    """The whole tensor gets one step size, so a few huge tokens would leave the others no bits."""
+    highest, lowest = (b.reduce(op, x, [-1]) for op in ("ReduceMax", "ReduceMin"))
+    return b.Max(highest, b.Neg(lowest), float(np.finfo(F32).tiny))

@@ -19,10 +19,12 @@ from onnxgen.targets.fourier import Factors, factor
 LEAST_TAPS = 128
 LEAST_FILTERS = 64
 MOST_WEIGHTS = 1 << 25
-LEAST_FRAMES = 8
 MOST_HOPS_PER_FRAME = 32
 # The extra copies cost about as much as this many products for each number that they move.
 COPY_COST = 16
+# As measured: the share of the products, and their number in one run, that must be saved to gain.
+LEAST_SHARE_SAVED = 0.43
+LEAST_SAVED = 1_500_000
 
 
 @rule("Conv", fusion="dft")
@@ -36,8 +38,6 @@ def factor_filter_bank(b: Builder, node: Node) -> Outcome:
         return None
     hop = node.attrs.get("strides", [1] * node[0].rank)[axis - 2]
     frames = node.output.dims[axis]
-    if d.at_most(frames * node[0].dims[0], LEAST_FRAMES - 1):
-        return Declined("there are too few frames for another form to pay")
     if taps > hop * MOST_HOPS_PER_FRAME:
         return Declined("its frames overlap too much")
     filters = np.concatenate([_stored(b, conv[1]).reshape(-1, taps) for conv in convs])
@@ -47,7 +47,9 @@ def factor_filter_bank(b: Builder, node: Node) -> Outcome:
     factors = factor(filters[:, used[0] : used[-1] + 1].astype(np.float64))
     if factors is None:
         return Declined("its weights are neither a windowed DFT to fp32 accuracy nor symmetric")
-    if _cost(factors) > filters.size:
+    saved = filters.size - _cost(factors)
+    is_brief = d.at_most(saved * frames * node[0].dims[0], LEAST_SAVED)
+    if is_brief or saved < LEAST_SHARE_SAVED * filters.size:
         return Declined("it is too small for another form to pay")
     before = node.attrs["pads"][axis - 2] if "pads" in node.attrs else 0
     signal = b.reshape(node[0], [node[0].dims[0], node[0].dims[axis]])

@@ -4,11 +4,13 @@ import numpy as np
 import pytest
 
 from irsource.errors import SourceError
+from irsource.program import Site
+from irsource.source import Source, Span
 from onnxgen.builder import Builder
 from onnxgen.dtypes import F32
 from onnxgen.options import OPSETS
 from onnxgen.targets.opsets import lost_kernels
-from tests.support.graphs import build, normal
+from tests.support.graphs import Model, build, normal
 
 X = normal(1, 2, 4, 6)
 SIGNAL = normal(2, 8, 3, 1)
@@ -123,6 +125,15 @@ def test_bitwise_operators_before_opset_18(dtype):
 def test_what_an_opset_lacks_is_refused(function, opset, message, usable):
     with pytest.raises(SourceError, match=f"(?s)opset {opset}.*{message}.*--opset {usable}"):
         build(function, X, opset=opset, optimize=False)
+
+
+def test_a_refusal_names_the_statement():
+    b = Builder()
+    span = Span(Source("model.mil", "x = input()\nnoise = random_normal()"), 12, 17)
+    with b.at(Site("noise", "random_normal", span)):
+        y = b.RandomNormalLike(b.input("x", F32, [2]))
+    with pytest.raises(SourceError, match=r"model\.mil:2:1: error: random_normal `noise`"):
+        Model(b, {"y": y}, opset=22)
 
 
 def test_lost_kernels_depend_on_the_provider():

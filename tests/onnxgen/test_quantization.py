@@ -27,7 +27,7 @@ def test_every_channel_stays_close(name):
     model = build(function, X, flexible=[5], quantize="int8")
     assert model.ops["MatMulInteger"] == 1
     assert model.file_bytes < 1.3 * WEIGHT.size
-    assert (np.abs(model(X) - expected) <= 0.06 * np.linalg.norm(WEIGHT, axis=0) * 2 + 1e-6).all()
+    assert (np.abs(model(X) - expected) <= 0.1 * np.linalg.norm(WEIGHT, axis=0) + 1e-6).all()
 
 
 def test_the_largest_products_cannot_saturate_sixteen_bits():
@@ -36,6 +36,12 @@ def test_the_largest_products_cannot_saturate_sixteen_bits():
     (codes,) = (found.load() for found in model.compiled.weights.values() if found.dtype == np.int8)
     assert 2 * 255 * int(np.abs(codes).max()) < 2**15
     np.testing.assert_allclose(model(x), 128, rtol=1e-5)
+
+
+def test_one_huge_token_leaves_the_others_their_bits():
+    x, weight = X * np.float32([[1e4], [1], [1], [0], [1]]), normal(128, 128)
+    error = build(lambda b, x: b.MatMul(x, weight), x, quantize="int8")(x) - x @ weight
+    assert (np.linalg.norm(error, axis=1) <= 0.03 * np.linalg.norm(x @ weight, axis=1)).all()
 
 
 def test_a_shared_weight_is_stored_once():

@@ -34,18 +34,18 @@ BANKS = {
     "shorter than the transform": (basis(np.hamming(400), 512), 147),
     "rectangular, hop longer than the frame": (basis(np.ones(256), 256), 300),
     "odd size": (basis(np.blackman(441), 441), 110),
-    "prime size": (basis(periodic(np.hamming, 397), 397), 100),
+    "prime size": (basis(periodic(np.hamming, 797), 797), 100),
     "interleaved": (HANN.reshape(2, -1, 400).transpose(1, 0, 2).reshape(-1, 400), 160),
     "without the last bin": (np.delete(HANN, [200, 401], 0), 160),
-    "rounded to fp16": (HANN.astype(np.float16), 160),
-    "rounded, first tap unpaired": (basis(periodic(np.hamming, 512), 512).astype(np.float16), 128),
+    "rounded to fp16": (basis(periodic(np.hanning, 1024), 1024).astype(np.float16), 256),
+    "rounded, first tap unpaired": (basis(periodic(np.hamming, 800), 800).astype(np.float16), 128),
 }
 
 
 @pytest.mark.parametrize("name", BANKS)
 def test_a_windowed_transform_keeps_both_parts(name):
     filters, hop = BANKS[name]
-    x = normal(1, 1, 3001)
+    x = normal(1, 1, 15001)
     model = build(
         lambda b, x: b.Conv(x, b.cast(b.constant(filters[:, None]), F32), strides=[hop]),
         x,
@@ -69,7 +69,7 @@ def test_flexible_batch_and_length_with_padding_and_bias():
 
 
 def test_two_convolutions_share_one_first_stage():
-    x = normal(2, 1, 1, 2000)
+    x = normal(2, 1, 1, 4000)
     model = build(
         lambda b, x: [
             b.Conv(x, part[:, None, None], strides=[1, 160]) for part in np.split(HANN, 2)
@@ -87,7 +87,7 @@ def test_power_of_sliced_parts():
         real, imaginary = b.slice(y, 1, 0, 201), b.slice(y, 1, 201)
         return b.Add(b.Mul(real, real), b.Mul(imaginary, imaginary))
 
-    x = normal(1, 1, 2000)
+    x = normal(1, 1, 4000)
     frames = sliding_window_view(x[0, 0], 400)[::160] * periodic(np.hanning, 400)
     model = build(power, x, target="cpu")
     assert (model.ops["Conv"], model.ops["Gather"]) == (0, 2)
@@ -106,7 +106,8 @@ def one_weight_off():
         (one_weight_off(), 2000, "neither"),
         (normal(128, 256), 2000, "neither"),
         (basis(np.hanning(400), 512, padded=True).astype(np.float16), 2000, "neither"),
-        (HANN, 400, "too few frames"),
+        (HANN, 400, "too small"),
+        (HANN.astype(np.float16), 15000, "too small"),
     ],
 )
 def test_other_filters_stay_a_convolution(filters, samples, reason):

@@ -237,6 +237,7 @@ RULES: list[Rule] = [
     spell_out_product,
     spellings.celu,
     spellings.chain_of_additions,
+    spellings.drop_closed_threshold,
     spellings.hard_swish,
     spellings.hyperbolic,
     spellings.norm_by_sum,

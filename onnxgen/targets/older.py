@@ -74,6 +74,18 @@ def widen_infinity_test(b: Builder, node: Node) -> Outcome:
     return b.IsInf(b.cast(node[0], F32), **node.attrs) if node[0].dtype == F16 else None
 
 
+@rule("AveragePool")
+def count_only_real_elements(b: Builder, node: Node) -> Outcome:
+    """Some releases' older kernel also counts what `ceil_mode` adds beyond the padding."""
+    if not counts_overhang(node) or any(node.attrs.get("pads", ())) or "auto_pad" in node.attrs:
+        return None
+    return variant(b, node, node.inputs, "count_include_pad")
+
+
+def counts_overhang(node: Node) -> bool:
+    return bool(node.attrs.get("ceil_mode") and node.attrs.get("count_include_pad"))
+
+
 @rule("Split")
 def list_split_sizes(b: Builder, node: Node) -> Outcome:
     if "num_outputs" not in node.attrs:
@@ -170,6 +182,6 @@ RULES_BEFORE: dict[int, list[Rule]] = {
         pad_every_axis,
         resize_every_axis,
     ],
-    19: [wrap_by_gathering],
+    19: [count_only_real_elements, wrap_by_gathering],
     20: [expand_gelu, widen_infinity_test, transform_regular_grid],
 }

@@ -14,7 +14,7 @@ from onnxgen.graph import RANDOM_OPS, Graph, Node, Value
 from onnxgen.options import OPSETS, WORKING_OPSET, Target
 from onnxgen.rewriting import Rewriter
 from onnxgen.shape_rules import REDUCTIONS
-from onnxgen.targets.older import RULES_BEFORE
+from onnxgen.targets.older import RULES_BEFORE, counts_overhang
 
 # Opset 22 reissued many operators, and ONNX Runtime has not registered all of their kernels again.
 REISSUE = 22
@@ -134,6 +134,8 @@ def _problem(node: Node, opset: int) -> str | None:
         is_new = isinstance(value, str) and opset < VALUES_SINCE.get((node.op, name, value), 0)
         if is_new or name not in schema.attributes:
             return f"its {node.op} has no {name} = {value}"
+    if opset < 19 and counts_overhang(node):
+        return "its AveragePool miscounts padding with ceil_mode"
     if node.op == "GridSample" and opset < 20 and node[0].rank != 4:
         return "its GridSample takes only 2-D images"
     for formals, values in (schema.inputs, node.inputs), (schema.outputs, node.outputs):

@@ -113,6 +113,14 @@ def test_bitwise_operators_before_opset_18(dtype):
     [
         (lambda b, x: b.RandomNormalLike(x), 23, "no kernel for RandomNormalLike", 21),
         (lambda b, x: b.AveragePool(x, kernel_shape=[2, 2], dilations=[2, 2]), 17, "dilations", 19),
+        (
+            lambda b, x: b.AveragePool(
+                x, kernel_shape=[1, 2], pads=[0, 1, 0, 0], ceil_mode=1, count_include_pad=1
+            ),
+            18,
+            "miscounts",
+            19,
+        ),
         (lambda b, x: b.ScatterND(x, [[0]], x, reduction="max"), 17, "reduction = max", 18),
         (
             lambda b, x: b.GridSample(b.unsqueeze(x, [0]), b.reshape(x, [1, 1, 4, 4, 3])),

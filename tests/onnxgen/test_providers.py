@@ -6,7 +6,7 @@ import pytest
 from onnxgen.builder import Builder
 from onnxgen.dtypes import F32
 from onnxgen.targets import coreml, cuda_kernels
-from tests.support.graphs import Model, normal
+from tests.support.graphs import Model, build, normal
 
 X = normal(2, 4, 6)
 C = normal(4)
@@ -16,6 +16,11 @@ ORDER = [5, 1, 3, 0, 4, 2]
 
 def matrix(b, x):
     return b.reshape(x, [8, 6])
+
+
+def gated_above(b, x, threshold):
+    kept = b.Where(b.Less(x, threshold), 0, x)
+    return b.Mul(kept, b.HardSigmoid(kept, alpha=0.5, beta=0.5))
 
 
 def upsampled(x):
@@ -74,6 +79,7 @@ COREML = {
     "l2": (lambda b, x: b.reduce("ReduceL2", x, [1], False), np.linalg.norm(X, axis=1)),
     "sum": (lambda b, x: b.Sum(x, x, x), 3 * X),
     "selu": (lambda b, x: b.Selu(x), 1.050701 * np.where(X < 0, 1.673263 * np.expm1(X), X)),
+    "thresholded swish": (lambda b, x: gated_above(b, x, -1), X * np.clip(X / 2 + 0.5, 0, 1)),
     "softsign": (lambda b, x: b.Softsign(x), X / (1 + abs(X))),
     "hard swish": (lambda b, x: b.HardSwish(x), X * np.clip(X / 6 + 0.5, 0, 1)),
 }
@@ -131,3 +137,9 @@ def test_what_remains_is_reported_and_constants_are_not(provider, function, reas
     ((node, found),) = provider.fallbacks(b.main)
     assert node is y.node
     assert reason in found
+
+
+def test_a_threshold_that_matters_stays():
+    model = build(lambda b, x: gated_above(b, x, -0.5), X, target="coreml")
+    np.testing.assert_allclose(model(X), (X >= -0.5) * X * np.clip(X / 2 + 0.5, 0, 1), atol=1e-6)
+    assert any("Less" in warning for warning in model.warnings)

@@ -95,7 +95,7 @@ class Rewriter:
                     changed |= self._sweep(subgraph, by_root, required)
                 start = len(graph.nodes)
                 offered = by_root.get(node.op, []) if required or not node.pinned else []
-                if budget and any(self._apply(entry, node, required) for entry in offered):
+                if budget and offered and self._offer(offered, node, required):
                     # New nodes are offered at once, so a change runs through a chain in one sweep.
                     pending += reversed(graph.nodes[start:])
                     del graph.nodes[start:]
@@ -105,15 +105,18 @@ class Rewriter:
         graph.nodes = [node for node in graph.nodes if node.alive]
         return changed
 
+    def _offer(self, rules: Iterable[Rule], node: Node, required: bool) -> bool:
+        with self.b.at(node.site), self.b.pinned(node.pinned):
+            return any(self._apply(entry, node, required) for entry in rules)
+
     def _apply(self, entry: Rule, node: Node, required: bool) -> bool:
         if not required and self._limit is not None and len(self.rewrites) >= self._limit:
             return False
         b, start = self.b, len(self.b.graph.nodes)
-        with b.at(node.site), b.pinned(node.pinned):
-            try:
-                outcome = entry.function(b, node)
-            except Unreadable:
-                outcome = Declined("a flexible size cannot be read here")
+        try:
+            outcome = entry.function(b, node)
+        except Unreadable:
+            outcome = Declined("a flexible size cannot be read here")
         if outcome is None and len(b.graph.nodes) == start:
             return False
         if outcome is not None and not isinstance(outcome, Declined):

@@ -5,15 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from onnxgen.dims import Dim, Dims, exact_quotient, product
 
 Step = tuple[Literal["Reshape"], Dims] | tuple[Literal["Transpose"], tuple[int, ...]]
 
 
-@dataclass(frozen=True)
-class Factor:
+class Factor(NamedTuple):
     """One digit of an element's index. Sorting by `path` gives the order of digits in the base.
 
     A path starts with the base's axis, and grows when the factor is split. A repeated factor is

@@ -12,6 +12,7 @@ from onnxgen.passes.tracing import (
     VIEWS,
     apply_steps,
     apply_view,
+    spelling,
     stretch_of,
     trace,
     traces,
@@ -38,7 +39,7 @@ def _removable(nodes: Sequence[Node]) -> list[str]:
 @rule(*VIEWS)
 def shorten_view_chain(b: Builder, node: Node) -> Value | None:
     for found in traces(node.output)[:-1]:
-        steps = found.view.spelling(found.base.dims)
+        steps = spelling(found.view, found.base.dims)
         saved = _cost(_removable(found.nodes)) - _cost(op for op, _ in steps)
         if saved > 0 or (saved == 0 and len(steps) < len(found.nodes)):
             return apply_steps(b, found.base, steps)

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
 
 from onnxgen.builder import Builder
-from onnxgen.dims import exact_quotient
+from onnxgen.dims import Dims, exact_quotient
 from onnxgen.evaluation import items_of
 from onnxgen.graph import Node, Value
 from onnxgen.views import Step, View
@@ -15,6 +17,8 @@ RESHAPES = ("Reshape", "Squeeze", "Unsqueeze", "Flatten")
 VIEWS = (*RESHAPES, "Transpose")
 REPEATS = ("Expand", "Tile")
 LONGEST_CHAIN = 12
+# Layers repeat, so the same few views are asked for again and again.
+REMEMBERED = 4096
 
 
 @dataclass(frozen=True)
@@ -26,12 +30,19 @@ class Traced:
     nodes: tuple[Node, ...]
 
 
-def advance(view: View, node: Node) -> View | None:
-    """The view after one more node."""
-    dims = node.output.dims
-    if node.op == "Transpose":
-        return view.transposed(node.attrs["perm"])
-    if node.op in RESHAPES:
+# A node as far as views care: its operator, and its permutation or else its result's shape.
+Move = tuple[str, tuple[Any, ...]]
+
+
+def _move(node: Node) -> Move:
+    return node.op, tuple(node.attrs["perm"]) if node.op == "Transpose" else node.output.dims
+
+
+def _moved(view: View, move: Move) -> View | None:
+    op, dims = move
+    if op == "Transpose":
+        return view.transposed(dims)
+    if op in RESHAPES:
         return view.reshaped(dims)
     view = View(((),) * (len(dims) - len(view.axes)) + view.axes)
     for axis, (old, new) in enumerate(zip(view.dims, dims, strict=True)):
@@ -41,19 +52,33 @@ def advance(view: View, node: Node) -> View | None:
     return view
 
 
+def advance(view: View, node: Node) -> View | None:
+    """The view after one more node."""
+    return _moved(view, _move(node))
+
+
+@lru_cache(REMEMBERED)
+def _view_after(base: Dims, moves: tuple[Move, ...]) -> View | None:
+    if not moves:
+        return View.of(base)
+    view = _view_after(base, moves[:-1])
+    return view and _moved(view, moves[-1])
+
+
+spelling = lru_cache(REMEMBERED)(View.spelling)
+
+
 def traces(value: Value, ops: Sequence[str] = VIEWS) -> list[Traced]:
     """Every way to see `value` as a view of something earlier, the earliest base first."""
-    nodes: list[Node] = []
-    found = [Traced(value, View.of(value.dims), ())]
-    while len(nodes) < LONGEST_CHAIN and (node := value.made_by(*ops)):
-        nodes.insert(0, node)
-        value = node[0]
-        view: View | None = View.of(value.dims)
-        for step in nodes:
-            view = view and advance(view, step)
-        if view:
-            found.insert(0, Traced(value, view, tuple(nodes)))
-    return found
+    nodes: tuple[Node, ...] = ()
+    found = []
+    while len(nodes) <= LONGEST_CHAIN:
+        if view := _view_after(value.dims, tuple(map(_move, nodes))):
+            found.append(Traced(value, view, nodes))
+        if not (node := value.made_by(*ops)):
+            break
+        value, nodes = node[0], (node, *nodes)
+    return found[::-1]
 
 
 def trace(value: Value, ops: Sequence[str] = VIEWS) -> Traced:
@@ -72,7 +97,7 @@ def apply_steps(b: Builder, x: Value, steps: Sequence[Step]) -> Value:
 
 
 def apply_view(b: Builder, base: Value, view: View) -> Value:
-    return apply_steps(b, base, view.spelling(base.dims))
+    return apply_steps(b, base, spelling(view, base.dims))
 
 
 @dataclass(frozen=True)

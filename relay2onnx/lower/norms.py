@@ -102,13 +102,13 @@ def group_norm(
     center: bool = True,
     scale: bool = True,
 ) -> Value:
-    channels = data.dims[data.axis(axis)]
-    if data.axis(axis) == 0 or num_groups < 1 or d.differ(channels % num_groups, 0):
+    """Each position on the axes before `axis` has statistics of its own."""
+    axis = data.axis(axis)
+    if num_groups < 1 or d.differ(data.dims[axis] % num_groups, 0):
         raise SourceError(f"axis {axis} of {d.show(data.dims)} cannot form {num_groups} groups")
-    x = b.move_axis(data, axis, 1)
-    members = channels // num_groups * d.product(x.dims[2:])
-    grouped = _instances_standardised(b, b.reshape(x, [x.dims[0], num_groups, members]), epsilon)
-    x = b.move_axis(b.reshape(grouped, x.dims), 1, axis)
+    members = data.dims[axis] // num_groups * d.product(data.dims[axis + 1 :])
+    grouped = b.reshape(data, [d.product(data.dims[:axis]), num_groups, members])
+    x = b.reshape(_instances_standardised(b, grouped, epsilon), data.dims)
     return _affine(b, x, axis, gamma if scale else None, beta if center else None)
 
 

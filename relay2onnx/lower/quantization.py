@@ -151,7 +151,14 @@ def simulated_quantize(
 
 @op("qnn.simulated_dequantize")
 def simulated_dequantize(
-    b: Builder, data: Value, type_code: Value, scale: Value, zero_point: Value, *, axis: int = -1
+    b: Builder,
+    data: Value,
+    type_code: Value,
+    scale: Value,
+    zero_point: Value,
+    *,
+    out_dtype: Literal[""] = "",
+    axis: int = -1,
 ) -> Value:
     how, code = Quantisation.of(b, data, scale, zero_point, axis), b.reshape(type_code, [])
     decoded = b.Mul(b.Sub(data, b.cast(how.zero, data.dtype)), b.cast(how.scale, data.dtype))

@@ -50,6 +50,11 @@ class Resizing:
         """`x` has its channels first. Interpolated integers come back as fp32."""
         if len(sizes) != x.rank - 2 or any(d.at_most(size, 0) for size in sizes):
             raise SourceError(f"cannot resize {d.show(x.dims)} to {d.show(sizes)}")
+        if self.method.endswith("cubic") and self.cubic_exclude and x.rank == 5:
+            raise SourceError(
+                "with `cubic_exclude`, TVM weighs the depth of a volume by positions in its width",
+                hint="set cubic_exclude=0, or resize the depth with an operator of its own",
+            )
         if self.method == "nearest_neighbor":
             if self._repeats_elements(b, x, sizes):
                 return _native(b, x, sizes, "nearest", "asymmetric")
@@ -95,7 +100,8 @@ class Resizing:
         else:
             positions = self._positions(b, x, axis, count)
             result = sample_cubic(b, x, axis, positions, self.cubic_alpha, self.cubic_exclude)
-        if self.coordinates != "tf_crop_and_resize":
+        is_depth = x.rank == 5 and axis == 2  # TVM only clamps along it.
+        if self.coordinates != "tf_crop_and_resize" or is_depth:
             return result
         outside = is_outside(b, self._positions(b, x, axis, count), x.dims[axis])
         return b.Where(along(b, outside, x, axis), self.extrapolation, result)
@@ -114,7 +120,8 @@ class Resizing:
             if mode == "tf_crop_and_resize":
                 roi = b.cast(self.roi, F32) if self.roi else b.full([2 * x.rank - 4], 0, F32)
                 start, end = (b.Gather(b.reshape(roi, [2, x.rank - 2]), i) for i in (0, 1))
-                start, end = b.Gather(start, axis - 2), b.Gather(end, axis - 2)
+                column = 4 - axis if x.rank == 5 else axis - 2  # A volume's come width first.
+                start, end = b.Gather(start, column), b.Gather(end, column)
                 across = b.Div(b.Mul(b.Mul(index, b.Sub(end, start)), last), steps)
                 positions = b.Add(b.Mul(start, last), across)
                 alone = b.Mul(b.Mul(b.Add(start, end), 0.5), last)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from onnxgen.builder import Builder
 from onnxgen.dims import Dim
-from onnxgen.dtypes import F32
+from onnxgen.dtypes import F32, F64, I64
 from onnxgen.graph import Value
 from relay2onnx.lower.layouts import Image
 from relay2onnx.lower.registry import op
@@ -14,12 +14,14 @@ from relay2onnx.lower.resize import Coordinates, Method, Resizing, nearest_index
 
 
 def _scaled(b: Builder, size: Dim, scale: float | Value) -> Dim:
-    """TVM rounds a half to even when it compiles, and upwards when it runs."""
+    """TVM rounds a half to even for a stated factor, and upwards for a computed one."""
     if isinstance(scale, float) and (scale.is_integer() or isinstance(size, int)):
         return round(size * scale) if isinstance(size, int) else size * int(scale)
     with b.pinned():
-        factor = b.cast(scale, F32) if isinstance(scale, Value) else scale
-        count = nearest_index(b, b.Mul(b.size(size, F32), factor), "round")
+        if isinstance(scale, Value):
+            count = nearest_index(b, b.Mul(b.size(size, F32), b.cast(scale, F32)), "round")
+        else:
+            count = b.cast(b.Round(b.Mul(b.size(size, F64), scale)), I64)
     return stated_sizes(b, b.reshape(count, [1]))[0]
 
 

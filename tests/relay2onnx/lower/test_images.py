@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from irsource.errors import SourceError
 from tests.support.graphs import normal
 from tests.support.relay_programs import convert, program_text, run
 
@@ -39,6 +40,23 @@ def test_whole_upsampling_is_one_resize(flexible):
     model = convert(program_text("nn.upsampling(%x, scale_h=2f, scale_w=3f)", flexible, x=RAMP))
     assert model.ops == {"Resize": 1}
     np.testing.assert_array_equal(model(RAMP), RAMP.repeat(2, 2).repeat(3, 3))
+
+
+@pytest.mark.parametrize("flexible", [(), (4,)])
+def test_a_scaled_size_rounds_halves_to_even(flexible):
+    found = run("nn.upsampling(%x, scale_h=1.125f, scale_w=1.375f)", x=RAMP, flexible=flexible)
+    assert found.shape == (1, 1, 4, 6)
+
+
+def test_the_region_of_a_volume_comes_width_first():
+    region = f'roi=[0.5f, 0f, 0f, 1f, 1f, 1f], {MODE}="tf_crop_and_resize"'
+    body = f"image.resize3d(%x, size=[1, 1, 2], {region})"
+    assert run(body, x=ROW[None, None]).ravel().tolist() == [15, 30]
+
+
+def test_cubic_exclusion_in_a_volume_is_refused():
+    with pytest.raises(SourceError, match="cubic_exclude"):
+        run('image.resize3d(%x, size=[2, 2, 2], method="cubic", cubic_exclude=1)', x=RAMP[None])
 
 
 def test_sizes_known_only_at_run_time():

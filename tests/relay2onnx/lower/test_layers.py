@@ -46,7 +46,7 @@ def standardised(x, axes):
 
 
 X, GAMMA, BETA = normal(2, 3, 4), normal(4, seed=1), normal(4, seed=2)
-GROUPED = standardised(X.reshape(2, 3, 2, 2), (1, 3)).reshape(X.shape)
+GROUPED = standardised(X.reshape(2, 3, 2, 2), 3).reshape(X.shape)
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ import numpy as np
 
 from irsource.errors import SourceError
 from onnxgen.builder import Builder
-from onnxgen.dtypes import BOOL, F32, I32, U8, U32, U64
+from onnxgen.dtypes import BOOL, F32, I32, I64, U8, U32, U64
 from onnxgen.graph import Value
 from onnxgen.recipes import arithmetic
 from relay2onnx.lower.registry import op
@@ -57,6 +57,13 @@ def _negative(b: Builder, x: Value) -> Value:
     return b.Sub(0, x) if x.dtype.kind == "u" else b.Neg(x)
 
 
+def _sign(b: Builder, x: Value) -> Value:
+    if x.dtype != I64:
+        return b.Sign(x)
+    # ONNX Runtime 1.24 calls the numbers from 2**31 to 2**32 negative.
+    return b.Sub(b.cast(b.Greater(x, 0), I64), b.cast(b.Less(x, 0), I64))
+
+
 def _is_nan(b: Builder, x: Value) -> Value:
     return b.IsNaN(x) if x.is_float else b.full(x.dims, False, BOOL)
 
@@ -86,7 +93,7 @@ def _right_shift(b: Builder, x: Value, amount: Value) -> Value:
 
 
 _UNARY: dict[str, str | Unary] = {
-    **{name: name.title() for name in ("abs", "erf", "exp", "log", "sigmoid", "sign", "sqrt")},
+    **{name: name.title() for name in ("abs", "erf", "exp", "log", "sigmoid", "sqrt")},
     **{
         name: name.title()
         for stem in ("cos", "sin", "tan")
@@ -108,6 +115,7 @@ _UNARY: dict[str, str | Unary] = {
     "negative": _negative,
     "round": arithmetic.round_half_away,
     "rsqrt": lambda b, x: b.Reciprocal(b.Sqrt(x)),
+    "sign": _sign,
     "trunc": arithmetic.truncate,
 }
 _BINARY: dict[str, str | Binary] = {

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from onnxgen.graph import Node
 from onnxgen.options import WORKING_OPSET, CompileOptions
 from onnxgen.passes import (
     activations,
@@ -68,10 +69,14 @@ def _legalise(rewriter: Rewriter, options: CompileOptions) -> None:
         return
     rewriter.run(provider.RULES, required=True)
     rewriter.b.main.remove_dead_nodes()
+    kinds: dict[str, list[tuple[Node, str]]] = {}
     for node, reason in provider.fallbacks(rewriter.b.main):
+        kinds.setdefault(node.op, []).append((node, reason))
+    for op, ((first, reason), *others) in kinds.items():
+        more = f" ({len(others)} more {op} nodes fall back too)" if others else ""
         rewriter.b.diagnostics.warn(
-            f"the {options.target} provider will leave {node.op} to the CPU: {reason}",
-            node.site.span if node.site else None,
+            f"the {options.target} provider will leave {op} to the CPU: {reason}{more}",
+            first.site.span if first.site else None,
         )
 
 

@@ -12,7 +12,7 @@ from irsource.arrays import DType
 from onnxgen.dtypes import F16, F32, F64, I32, I64, U8, from_onnx, is_lossless
 from onnxgen.options import WORKING_OPSET
 
-# CPU kernels of the oldest ONNX Runtime that we admit, for the type of an operator's data.
+# CPU kernels of ONNX Runtime 1.24, so that models load there too, for an operator's data.
 # Types are NumPy's one-letter codes. An operator that is not listed takes all that ONNX allows.
 _KERNEL_TYPES = {
     "f": """Acos Acosh Asin Asinh Atan Atanh AveragePool Celu Col2Im Conv ConvTranspose Cos Cosh

@@ -6,6 +6,7 @@ import math
 
 from onnxgen.builder import Builder
 from onnxgen.dtypes import F64
+from onnxgen.evaluation import small_contents
 from onnxgen.graph import Node, Value
 from onnxgen.passes.algebra import (
     DEEPEST,
@@ -106,4 +107,22 @@ def fuse_hard_sigmoid(b: Builder, node: Node) -> Value | None:
     return b.HardSigmoid(inner.value, alpha=inner.scale / high, beta=inner.offset / high)
 
 
-RULES = [fuse_gelu, fuse_softmax, fuse_hard_sigmoid]
+@rule("Mul")
+def drop_closed_threshold(b: Builder, node: Node) -> Value | None:
+    """coremltools writes hard swish with a threshold, below which its gate is zero anyway."""
+    kept, gate = node[0].made_by("Where"), node[1].made_by("HardSigmoid")
+    if kept is None or gate is None or gate[0] is not node[0]:
+        return None
+    test, x = kept[0].made_by("Less"), kept[2]
+    if test is None or test[0] is not x or x.dims != node.output.dims:
+        return None
+    threshold, fill = small_contents(test[1], 1), small_contents(kept[1], 1)
+    alpha, beta = gate.attrs.get("alpha", 0.2), gate.attrs.get("beta", 0.5)
+    if threshold is None or fill is None or fill.any() or not threshold.size:
+        return None
+    if alpha <= 0 or alpha * threshold.item() + beta > 0:
+        return None
+    return b.Mul(b.Max(x, test[1]), b.HardSigmoid(x, **gate.attrs))
+
+
+RULES = [drop_closed_threshold, fuse_gelu, fuse_softmax, fuse_hard_sigmoid]

@@ -9,6 +9,7 @@ from onnxgen.builder import Builder
 from onnxgen.dtypes import F16, F32
 from onnxgen.evaluation import small_contents
 from onnxgen.graph import Graph, Node, Value
+from onnxgen.passes.activations import drop_closed_threshold
 from onnxgen.rewriting import Outcome, Rule
 from onnxgen.targets import older, spellings
 from onnxgen.targets.coreml_limits import MAX_RANK, refusal
@@ -237,7 +238,7 @@ RULES: list[Rule] = [
     spell_out_product,
     spellings.celu,
     spellings.chain_of_additions,
-    spellings.drop_closed_threshold,
+    drop_closed_threshold,
     spellings.hard_swish,
     spellings.hyperbolic,
     spellings.norm_by_sum,

@@ -7,7 +7,6 @@ from functools import reduce, wraps
 
 from onnxgen.builder import Builder
 from onnxgen.dtypes import F16, F32
-from onnxgen.evaluation import small_contents
 from onnxgen.graph import Node, Value
 from onnxgen.rewriting import Outcome, Rule, RuleFunction, rule
 
@@ -63,24 +62,6 @@ def selu(b: Builder, node: Node) -> Value:
 @float_rule("HardSwish")
 def hard_swish(b: Builder, node: Node) -> Value:
     return b.Mul(node[0], b.HardSigmoid(node[0], alpha=1 / 6, beta=0.5))
-
-
-@float_rule("Mul")
-def drop_closed_threshold(b: Builder, node: Node) -> Outcome:
-    """coremltools writes hard swish with a threshold, below which its gate is zero anyway."""
-    kept, gate = node[0].made_by("Where"), node[1].made_by("HardSigmoid")
-    if kept is None or gate is None or gate[0] is not node[0]:
-        return None
-    test, x = kept[0].made_by("Less"), kept[2]
-    if test is None or test[0] is not x or x.dims != node.output.dims:
-        return None
-    threshold, fill = small_contents(test[1], 1), small_contents(kept[1], 1)
-    alpha, beta = gate.attrs.get("alpha", 0.2), gate.attrs.get("beta", 0.5)
-    if threshold is None or fill is None or fill.any() or not threshold.size:
-        return None
-    if alpha <= 0 or alpha * threshold.item() + beta > 0:
-        return None
-    return b.Mul(b.Max(x, test[1]), b.HardSigmoid(x, **gate.attrs))
 
 
 @float_rule("Softsign")

@@ -64,11 +64,22 @@ class Convolution:
     ) -> Value:
         x = self.image.enter(b, data)
         kernel, window = self.plain_weight(b, weight, "OI")
-        if 1 < self.groups == kernel.dims[0] and not d.differ(x.dims[1], self.groups):
-            # A depthwise weight may be stored as [channels, multiplier, ...].
-            kernel = b.reshape(kernel, [self.groups * kernel.dims[1], 1, *kernel.dims[2:]])
-        factors = Factor.of(b, x, zeros[0], 1), Factor.of(b, kernel, zeros[1], 0)
+        zero = zeros[1]
+        if self._has_multiplier(x, kernel):
+            if zero and zero.dims == (self.groups,):
+                repeated = b.expand(b.unsqueeze(zero, [1]), [self.groups, kernel.dims[1]])
+                zero = b.reshape(repeated, [-1])
+            kernel = b.reshape(kernel, [d.product(kernel.dims[:2]), 1, *kernel.dims[2:]])
+        factors = Factor.of(b, x, zeros[0], 1), Factor.of(b, kernel, zero, 0)
         return self.finish(b, convolve(b, *factors, window, self.groups, dtype))
+
+    def _has_multiplier(self, x: Value, kernel: Value) -> bool:
+        """Whether this is depthwise, with a weight that may be `[channels, multiplier, ...]`."""
+        if self.groups in (1, self.channels) or d.differ(kernel.dims[0], self.groups):
+            return False
+        return x.dims[1] == self.groups or (
+            kernel.dims[0] == self.groups and not d.differ(x.dims[1], self.groups)
+        )
 
     def transposed(
         self,

@@ -72,6 +72,13 @@ def test_quantised_convolution_pads_with_the_zero_point(zx, zw):
     np.testing.assert_array_equal(run(body, x=x, weights={"w": w, "z": zw}), expected)
 
 
+def test_depthwise_zero_points_follow_the_stored_channels():
+    x, w, zw = integers("uint8", 1, 2, 4, 4), integers("int8", 2, 3, 2, 2), np.int32([5, -9])
+    body = 'qnn.conv2d(%x, %w, 0, %z, 1f, 1f, groups=2, channels=6, out_dtype="int32")'
+    expected = convolved(x, (w - zw.reshape(2, 1, 1, 1)).reshape(6, 1, 2, 2), groups=2)
+    np.testing.assert_array_equal(run(body, x=x, weights={"w": w, "z": zw}), expected)
+
+
 def test_widened_bytes_are_multiplied_as_bytes():
     x, w = integers("int8", 2, 64), integers("int8", 3, 64).astype(np.int16)
     body = 'nn.dense(subtract(cast(%x, dtype="int16"), 5i16), %w, out_dtype="int32")'

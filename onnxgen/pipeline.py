@@ -10,6 +10,7 @@ from onnxgen.passes import (
     cleanup,
     convolution,
     folding,
+    images,
     layout,
     linear,
     norms,
@@ -22,7 +23,7 @@ from onnxgen.passes.quantization import quantize
 from onnxgen.passes.rotary import fuse_rotary_embedding
 from onnxgen.passes.widening import widen, widen_interface
 from onnxgen.rewriting import Rewriter, Rule
-from onnxgen.targets import coreml, cuda, cuda_kernels, spectrum
+from onnxgen.targets import blocked, coreml, cuda, cuda_kernels, spectrum
 from onnxgen.targets.attention import (
     multi_head_attention,
     packed_attention,
@@ -34,7 +35,7 @@ from onnxgen.targets.opsets import convert_opset, lost_kernels
 FUSED_OPSET = 23
 FUSED_OPSET_OPS = frozenset({"Attention", "RMSNormalization", "RotaryEmbedding"})
 
-CANONICAL = [*cleanup.RULES, *layout.RULES, folding.store_small_constant]
+CANONICAL = [*cleanup.RULES, *layout.RULES, images.reorder_channels, folding.store_small_constant]
 SIMPLER = [*CANONICAL, norms.absorb_into_norm, *sinking.RULES]
 
 
@@ -102,7 +103,9 @@ def _optimise(rewriter: Rewriter, options: CompileOptions) -> None:
     layers = [*SIMPLER, *linear.RULES, *convolution.RULES, attention_forms.regroup_heads]
     _run(rewriter, layers)
     rewriter.run(kernels, required=True)
-    _run(rewriter, layers)
+    _run(rewriter, [*layers, *images.RULES])
+    if options.target == "cpu":
+        _run(rewriter, blocked.RULES)
     _run(rewriter, [*CANONICAL, *folding.RULES])
 
 

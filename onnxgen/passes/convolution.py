@@ -11,6 +11,8 @@ from onnxgen.graph import Node, Value
 from onnxgen.passes.algebra import is_filled_with
 from onnxgen.rewriting import rule
 
+MOST_USERS = 4
+
 
 @dataclass(frozen=True)
 class ChannelMap:
@@ -19,6 +21,13 @@ class ChannelMap:
     x: Value
     scale: Value | None
     offset: Value | None
+
+
+def is_pointwise(node: Node) -> bool:
+    """Whether a Conv only mixes the channels at each position."""
+    attrs = node.attrs
+    is_dense = attrs.get("group", 1) == 1 and set(attrs.get("strides", [1])) == {1}
+    return is_dense and set(node[1].dims[2:]) == {1} and not any(attrs.get("pads", ()))
 
 
 def _channel_vector(b: Builder, value: Value, x: Value) -> Value | None:
@@ -80,12 +89,9 @@ def fold_into_convolution_after(b: Builder, node: Node) -> Value | None:
     """An offset can move only into a convolution that does not pad, as padding would miss it."""
     before = node[0].made_by("Mul", "BatchNormalization")
     weight, bias = node[1], node.optional(2)
-    if (
-        before is None
-        or not node[0].has_one_user
-        or node[0].dtype != F32
-        or not weight.has_one_user
-    ):
+    if before is None or node[0].dtype != F32 or not weight.has_one_user:
+        return None
+    if len(node[0].uses) > MOST_USERS or any(user.op != "Conv" for user in node[0].users):
         return None
     if node.attrs.get("group", 1) != 1 or not all(v.is_constant for v in node.operands[1:]):
         return None

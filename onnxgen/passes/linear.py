@@ -14,6 +14,7 @@ from onnxgen.dtypes import F16
 from onnxgen.evaluation import small_contents
 from onnxgen.graph import Node, Value
 from onnxgen.passes.algebra import is_filled_with
+from onnxgen.passes.convolution import is_pointwise
 from onnxgen.passes.tracing import (
     REPEATS,
     VIEWS,
@@ -65,7 +66,9 @@ def _one_matrix(b: Builder, stack: Value) -> Value | None:
 @rule("MatMul")
 def broadcast_batch_implicitly(b: Builder, node: Node) -> Value | None:
     x, stack = node.operands
-    if stack.rank < 3 or product(stack.dims[:-2]) == 1 or x.dims[:-2] != node.output.dims[:-2]:
+    if not 3 <= stack.rank <= x.rank or x.dims[:-2] != node.output.dims[:-2]:
+        return None
+    if product(stack.dims[:-2]) == 1:
         return None
     matrix = _one_matrix(b, stack)
     return matrix and b.MatMul(x, matrix)
@@ -88,11 +91,9 @@ def multiply_at_rank_two(b: Builder, node: Node) -> Value | None:
 @rule("Conv")
 def pointwise_convolution_on_tokens(b: Builder, node: Node) -> Value | None:
     """A 1x1 convolution whose input was just transposed from channels-last (Apple's layout)."""
-    x, weight, attrs = node[0], node[1], node.attrs
-    if product(weight.dims[2:]) != 1 or attrs.get("group", 1) != 1 or any(attrs.get("pads", ())):
-        return None
+    x, weight = node[0], node[1]
     channels_last = (0, *range(2, x.rank), 1)
-    if set(attrs.get("strides", [1])) != {1} or not weight.is_static or x.dims[1] == 1:
+    if not is_pointwise(node) or not weight.is_static or x.dims[1] == 1:
         return None
     if product(x.dims[2:]) == 1 or not is_free_after(x, channels_last):
         return None

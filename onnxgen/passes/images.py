@@ -1,0 +1,93 @@
+"""Cheaper forms for work that image networks do at full resolution."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from onnxgen.builder import Builder
+from onnxgen.dims import at_most
+from onnxgen.evaluation import small_contents
+from onnxgen.graph import Node, Value
+from onnxgen.passes.algebra import is_filled_with, reduced_axes
+from onnxgen.passes.convolution import is_pointwise
+from onnxgen.passes.tracing import stretch_of
+from onnxgen.rewriting import rule
+
+LARGEST_SELECTION = 4096
+MOST_CHANNELS_GATHERED = 16
+
+
+@rule("Conv")
+def select_channels(b: Builder, node: Node) -> Value | None:
+    """Models for the Neural Engine pick channels by convolving with rows of the identity."""
+    weight = small_contents(node[1], LARGEST_SELECTION) if is_pointwise(node) else None
+    if weight is None or not weight.size or (node.optional(2) and not is_filled_with(node[2], 0)):
+        return None
+    rows = weight.reshape(weight.shape[:2])
+    picked = rows.argmax(axis=1)
+    if not np.array_equal(rows, picked[:, None] == np.arange(rows.shape[1])):
+        return None
+    if (np.diff(picked) == 1).all():
+        return b.slice(node[0], 1, int(picked[0]), int(picked[-1]) + 1)
+    return b.Gather(node[0], picked, axis=1)
+
+
+@rule("Concat")
+def reorder_channels(b: Builder, node: Node) -> Value | None:
+    """Slices of one axis joined in another order, as from BGR to RGB, are one Gather."""
+    axis = node.output.axis(node.attrs["axis"])
+    parts = [part for operand in node.operands if (part := stretch_of(operand))]
+    if len(parts) < len(node.inputs) or len({(part.base, part.axis) for part in parts}) > 1:
+        return None
+    if parts[0].axis != axis or any(part.stop - part.start != 1 for part in parts):
+        return None
+    if len(parts) > MOST_CHANNELS_GATHERED or axis == node.output.rank - 1:
+        return None
+    return b.Gather(parts[0].base, [part.start for part in parts], axis=axis)
+
+
+@rule("Conv")
+def mix_channels_before_enlarging(b: Builder, node: Node) -> Value | None:
+    """Interpolation weights sum to 1, so a 1x1 convolution and its bias commute with them."""
+    resize = node[0].made_by("Resize")
+    if resize is None or not all(
+        user.op == "Conv" and is_pointwise(user) for user in node[0].users
+    ):
+        return None
+    small, large, attrs = resize[0], node[0], resize.attrs
+    if small.dims[:2] != large.dims[:2] or not at_most(2 * small.size, large.size):
+        return None
+    if attrs.get("coordinate_transformation_mode") == "tf_crop_and_resize" or attrs.get(
+        "antialias"
+    ):
+        return None
+    if not at_most(sum(user.output.dims[1] for user in large.users), large.dims[1]):
+        return None
+    mixed = b.Conv(small, *node.inputs[1:], **node.attrs)
+    sizes = resize.optional(3)
+    if sizes is not None:
+        axes = [large.axis(axis) for axis in attrs.get("axes", range(large.rank))]
+        sizes = b.sizes([node.output.dims[axis] for axis in axes])
+    with b.at(resize.site):
+        result = b.Resize(mixed, resize.optional(1), resize.optional(2), sizes, **attrs)
+    return b.refine(result, node.output.dims)
+
+
+@rule("ReduceMean", "GlobalAveragePool")
+def skip_pool_before_mean(b: Builder, node: Node) -> Value | None:
+    """The mean of the means of equal tiles is the mean."""
+    pool, spatial = node[0].made_by("AveragePool"), tuple(range(2, node[0].rank))
+    if pool is None or not node[0].has_one_user:
+        return None
+    if node.op == "ReduceMean" and reduced_axes(node) != spatial:
+        return None
+    window, attrs = list(pool.attrs["kernel_shape"]), pool.attrs
+    if list(attrs.get("strides", [1] * len(window))) != window or any(attrs.get("pads", ())):
+        return None
+    covered = tuple(count * size for count, size in zip(node[0].dims[2:], window, strict=True))
+    if covered != pool[0].dims[2:] or set(attrs.get("dilations", [1])) != {1}:
+        return None
+    return b.op(node.op, pool[0], *node.inputs[1:], **node.attrs)
+
+
+RULES = [select_channels, mix_channels_before_enlarging, skip_pool_before_mean]

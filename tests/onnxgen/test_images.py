@@ -1,0 +1,80 @@
+import numpy as np
+import pytest
+
+from tests.support.graphs import build, normal
+
+X = normal(2, 4, 6, 8)
+
+
+def pointwise(x, weight, bias=0):
+    return (x.transpose(0, 2, 3, 1) @ weight[:, :, 0, 0].T + bias).transpose(0, 3, 1, 2)
+
+
+@pytest.mark.parametrize(
+    ("rows", "op"),
+    [
+        ([[0, 0, 1, 0]], "Slice"),
+        ([[0, 0, 1, 0], [1, 0, 0, 0]], "Gather"),
+        ([[0, 0, 2, 0]], "Conv"),
+        ([[0, 1, 1, 0]], "Conv"),
+        ([[0, 0, 0, 0]], "Conv"),
+    ],
+)
+def test_only_rows_of_the_identity_select_channels(rows, op):
+    weight = np.array(rows, np.float32)[:, :, None, None]
+    model = build(lambda b, x: b.Conv(x, weight), X)
+    assert model.ops == {op: 1}
+    np.testing.assert_allclose(model(X), pointwise(X, weight), atol=1e-6)
+
+
+def test_reordered_channels_are_one_gather():
+    model = build(lambda b, x: b.concat([b.slice(x, 1, i, i + 1) for i in (2, 1, 0)], 1), X)
+    assert model.ops == {"Gather": 1}
+    np.testing.assert_array_equal(model(X), X[:, 2::-1])
+
+
+@pytest.mark.parametrize("by_sizes", [False, True])
+@pytest.mark.parametrize("has_second_user", [False, True])
+def test_channels_are_mixed_before_enlarging(by_sizes, has_second_user):
+    weight, bias = normal(3, 4, 1, 1), normal(3)
+
+    def graph(b, x):
+        target = (None, [*x.dims[:2], 12, 16]) if by_sizes else ([1.0, 1.0, 2.0, 2.0],)
+        large = b.Resize(x, None, *target, mode="nearest")
+        return [b.Conv(large, weight, bias), large if has_second_user else x]
+
+    model = build(graph, X, flexible=[2])
+    order = [node.op_type for node in model.compiled.model.graph.node]
+    assert (order.index("Conv") < order.index("Resize")) != has_second_user
+    want = pointwise(X.repeat(2, 2).repeat(2, 3), weight, bias)
+    np.testing.assert_allclose(model(X)[0], want, atol=1e-5)
+
+
+@pytest.mark.parametrize(("window", "pools"), [(2, 0), (4, 1)])
+def test_a_pool_before_a_mean_goes_if_it_covers_everything(window, pools):
+    def graph(b, x):
+        pooled = b.AveragePool(x, kernel_shape=[window] * 2, strides=[window] * 2)
+        return b.reduce("ReduceMean", pooled, [2, 3], keepdims=False)
+
+    model = build(graph, X)
+    assert model.ops["AveragePool"] == pools
+    np.testing.assert_allclose(model(X), X[:, :, : 6 // window * window].mean((2, 3)), atol=1e-6)
+
+
+@pytest.mark.parametrize("is_shown", [False, True])
+def test_channels_are_padded_between_convolutions_only(is_shown):
+    first, second, last = normal(12, 4, 1, 1), normal(12, 12, 1, 1), normal(3, 24, 1, 1)
+
+    def graph(b, x):
+        hidden = b.Sigmoid(b.Conv(x, first, normal(12)))
+        joined = b.concat([b.Add(hidden, b.Conv(hidden, second)), hidden], 1)
+        return [b.Conv(b.MaxPool(joined, kernel_shape=[6, 8]), last), hidden if is_shown else x]
+
+    model = build(graph, X, target="cpu", flexible=[2])
+    shapes = [info.type.tensor_type.shape for info in model.compiled.model.graph.value_info]
+    assert {shape.dim[1].dim_value for shape in shapes} == ({12, 24} if is_shown else {16, 32})
+    assert model.ops["Conv"] == 3
+    hidden = 1 / (1 + np.exp(-pointwise(X, first, normal(12))))
+    joined = np.concatenate([hidden + pointwise(hidden, second), hidden], 1)
+    want = pointwise(joined.max((2, 3), keepdims=True), last)
+    np.testing.assert_allclose(model(X)[0], want, atol=1e-4)

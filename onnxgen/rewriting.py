@@ -92,7 +92,10 @@ class Rewriter:
                 if not node.alive:
                     continue
                 for subgraph in node.subgraphs:
+                    # As one more user, this keeps rules from moving layers into a loop.
+                    keeper = Node("Output", _captured(subgraph) if node.op == "Loop" else [])
                     changed |= self._sweep(subgraph, by_root, required)
+                    remove_if_dead(keeper)
                 start = len(graph.nodes)
                 offered = by_root.get(node.op, []) if required or not node.pinned else []
                 if budget and offered and self._offer(offered, node, required):
@@ -106,6 +109,7 @@ class Rewriter:
         return changed
 
     def _offer(self, rules: Iterable[Rule], node: Node, required: bool) -> bool:
+        self.b.symbols.nearby = node.operands if required else ()
         with self.b.at(node.site), self.b.pinned(node.pinned):
             return any(self._apply(entry, node, required) for entry in rules)
 
@@ -148,6 +152,13 @@ class Rewriter:
             replace(self.b, old, new)
         remove_if_dead(node)
         return None
+
+
+def _captured(graph: Graph) -> list[Value]:
+    """The run-time results of outer nodes that `graph` uses."""
+    inner = dict.fromkeys(graph.walk())
+    used = (value for node in inner for value in node.operands if not value.is_constant)
+    return [value for value in used if value.node and value.node not in inner]
 
 
 def replace(b: Builder, old: Value, new: Value) -> None:

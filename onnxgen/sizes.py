@@ -25,11 +25,24 @@ class Unreadable(Exception):
     """The tensor that showed a symbolic size has been optimised away."""
 
 
+def _place_of(size: Dim, values: Sequence[Value]) -> tuple[Value, int] | None:
+    return next(((value, value.dims.index(size)) for value in values if size in value.dims), None)
+
+
+def _origin(value: Value, axis: int) -> tuple[Value, int]:
+    """Where a size first shows. A later witness could be rewritten into a node that reads it."""
+    while value.node and (place := _place_of(value.dims[axis], value.node.operands)):
+        value, axis = place
+    return value, axis
+
+
 class Sizes:
     def __init__(self, emitter: Emitter) -> None:
         self._b = emitter
         self._witnesses: dict[str, tuple[Value, int]] = {}
-        self._successors: dict[Value, Value] = {}
+        self._shown: dict[Value, list[str]] = {}
+        # Values in scope, to read a size from when its witness is gone.
+        self.nearby: Sequence[Value] = ()
         self._count = 0
 
     def new(self, least: int = 0) -> Symbolic:
@@ -42,29 +55,43 @@ class Sizes:
             return int(size)
         if size is None or len(str(size)) > LONGEST_EXPRESSION:
             size = self.new()
-        if size.atom and size.atom.operation == "symbol":
-            self._witnesses.setdefault(size.atom.text, (value, axis))
+        if size.atom and size.atom.operation == "symbol" and size.atom.text not in self._witnesses:
+            self._show(size.atom.text, value, axis)
         return size
 
     def replaced(self, old: Value, new: Value) -> None:
-        if not old.is_static:
-            self._successors[old] = new
+        for name in self._shown.pop(old, ()):
+            self._show(name, *_origin(new, self._witnesses[name][1]))
+
+    def _show(self, name: str, value: Value, axis: int) -> None:
+        self._witnesses[name] = value, axis
+        self._shown.setdefault(value, []).append(name)
 
     def witness(self, symbol: Atom) -> tuple[Value, int]:
-        value, axis = self._witnesses[symbol.text]
-        while value in self._successors:
-            value = self._successors[value]
-        return value, axis
+        return self._witnesses[symbol.text]
 
     def tensor(self, sizes: Sequence[Dim]) -> Value:
         """The sizes as an int64 vector."""
         parts: list[Value] = []
         for is_fixed, run in groupby(sizes, key=lambda size: not isinstance(size, Symbolic)):
             group = list(run)
-            parts += [self._b.constant(group, I64)] if is_fixed else map(self._one, group)
+            parts += [self._b.constant(group, I64)] if is_fixed else map(self._whole, group)
         if len(parts) > 1:
             return self._b.Concat(*parts, axis=0)
         return parts[0] if parts else self._b.constant([], I64)
+
+    def _whole(self, size: Dim) -> Value:
+        try:
+            return self._one(size)
+        except Unreadable:
+            if (place := _place_of(size, self.nearby)) is None:
+                raise
+        result = self._read(*place)
+        result.items = np.array([size], object)
+        return result
+
+    def _read(self, value: Value, axis: int) -> Value:
+        return self._b.append("Shape", [value], [(I64, [1])], {"start": axis, "end": axis + 1})[0]
 
     def _one(self, size: Dim) -> Value:
         b = self._b
@@ -85,7 +112,7 @@ class Sizes:
             value, axis = self.witness(atom)
             if value.node is not None and not value.node.alive:
                 raise Unreadable(atom.text)
-            (result,) = b.append("Shape", [value], [(I64, [1])], {"start": axis, "end": axis + 1})
+            result = self._read(value, axis)
         elif atom.operation == "floordiv":
             dividend, divisor = operands
             if not d.at_least(atom.operands[0], 0):  # Div truncates; Mod takes the divisor's sign.

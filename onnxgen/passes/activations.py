@@ -18,6 +18,7 @@ from onnxgen.passes.algebra import (
     reduction_of,
     scalar_of,
     uncast,
+    working_type,
 )
 from onnxgen.rewriting import Declined, rule
 
@@ -60,6 +61,7 @@ def _gelu(b: Builder, node: Node, x: Value, function: Node, scale: float) -> Val
         or not all(is_close(a, z, function) for a, z in zip(found, meant, strict=True))
     ):
         return Declined(f"the argument of {function.op} does not have GELU's constants")
+    x = b.cast(x, working_type(x, node.output))
     if x.dtype == F64:
         return Declined("ONNX Runtime has no fp64 kernel for it")
     result = b.Gelu(x, approximate="tanh" if function.op == "Tanh" else None)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from irsource.arrays import Array
+from irsource.arrays import Array, DType
 from onnxgen.evaluation import items_of, small_contents
 from onnxgen.graph import Node, Value
 from onnxgen.passes.tracing import RESHAPES
@@ -18,8 +18,19 @@ DEEPEST = 6
 LONGEST_VECTOR = 1 << 16
 
 
+def _is_shallow(value: Value, depth: int = DEEPEST) -> bool:
+    operands = value.node.operands if value.node else []
+    return all(depth and _is_shallow(operand, depth - 1) for operand in operands)
+
+
+def _cheap_contents(value: Value | None, most: int) -> Array | None:
+    """Computing every link of a long chain of constants would take quadratic time."""
+    is_cheap = value is not None and value.is_constant and _is_shallow(value)
+    return small_contents(value, most) if is_cheap else None
+
+
 def scalar_of(value: Value | None) -> float | None:
-    array = small_contents(value, 1)
+    array = _cheap_contents(value, 1)
     return (
         float(array.item())
         if array is not None and array.size and array.dtype.kind != "O"
@@ -30,7 +41,7 @@ def scalar_of(value: Value | None) -> float | None:
 def is_filled_with(value: Value | None, number: float) -> bool:
     if value is not None and (node := value.made_by("ConstantOfShape")):
         return bool(np.all(node.attrs.get("value", 0) == number))
-    array = small_contents(value, LONGEST_VECTOR)
+    array = _cheap_contents(value, LONGEST_VECTOR)
     return array is not None and bool(np.all(array == number))
 
 
@@ -44,6 +55,12 @@ def uncast(value: Value) -> Value:
     while (node := value.made_by("Cast")) and value.is_float and node[0].is_float:
         value = node[0]
     return value
+
+
+def working_type(x: Value, result: Value) -> DType:
+    """The type for one kernel that makes `result` from `x`, between which may lie casts."""
+    is_narrowed = all(user.op == "Cast" and user.output.dtype == x.dtype for user in result.users)
+    return x.dtype if is_narrowed else max(x.dtype, result.dtype)
 
 
 @dataclass

@@ -51,7 +51,8 @@ def fuse_attention(b: Builder, node: Node) -> Value | Declined | None:
     rank = match.first.output.rank
     *batch, rows, columns = (size_of(match.view.from_axis(axis)) for axis in range(rank))
     heads = _Heads(b, match, batch)
-    query, key = heads.like_scores(query), heads.like_scores(key)
+    dtype = max(query.dtype, value.dtype)
+    query, key = (heads.like_scores(b.cast(x, dtype)) for x in (query, key))
     query = b.expand(query, [*query.dims[:2], rows if match.keys_last else columns, query.dims[3]])
     value = heads.whole(value, node.output.dims[:-2])
     masks = _combine_masks(b, match, heads, query)
@@ -61,7 +62,7 @@ def fuse_attention(b: Builder, node: Node) -> Value | Declined | None:
     if has_keys and not match.zeroed:
         # With every key masked the source weighs all alike, as does a query of zeros.
         query = b.Mul(query, has_keys)
-    result = attention(b, [query, key, b.cast(value, query.dtype), bias], match.scale)
+    result = attention(b, [query, key, b.cast(value, dtype), bias], match.scale)
     if has_keys and match.zeroed:
         result = b.Mul(result, has_keys)
     result = b.swap_last_axes(result) if match.side else result
@@ -158,6 +159,8 @@ def _combine_masks(
 ) -> tuple[Value | None, Value | None] | Declined:
     """One additive bias; and 1 or 0 for each query, by whether a Fill leaves it any key."""
     bias = kept = None
+    # -inf must stay below a second mask's lowest float. Else it need not, and could give NaN.
+    is_layered = len(match.masks) > 1 and not match.zeroed
     for mask in match.masks:
         x = heads.mask(mask.value if isinstance(mask, Bias) else mask.condition, mask.view)
         if x is None:
@@ -166,7 +169,9 @@ def _combine_masks(
             x = _in_type_of(b, x if mask.scale == 1 else b.Mul(x, mask.scale), query)
             bias = b.Add(bias, x) if bias else x
             continue
-        number = b.scalar(max(mask.number, float(np.finfo(query.dtype).min)), query)
+        is_infinite = is_layered and mask.number == -math.inf
+        lowest = -math.inf if is_infinite else float(np.finfo(query.dtype).min)
+        number = b.scalar(max(mask.number, lowest), query)
         choices = [bias or b.scalar(0, query), number]
         bias = b.Where(x, *(choices if mask.keep_when else choices[::-1]))
         x = x if mask.keep_when else b.Not(x)

@@ -5,9 +5,12 @@ What stays (a widening Cast, an unpacked palette) ONNX Runtime folds when it loa
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+from typing import Any
+
 import numpy as np
 
-from irsource.arrays import Array
+from irsource.arrays import Array, DType
 from irsource.weights import Weight
 from onnxgen.builder import Builder
 from onnxgen.evaluation import RULES as COMPUTABLE
@@ -23,6 +26,28 @@ EAGER_BYTES = 1 << 14
 # Nothing larger is computed while converting, which bounds its memory.
 LARGEST_BYTES = 64 << 20
 MOST_SHARERS = 16
+# Each step of a deferred computation calls the one before. ONNX Runtime folds what is deeper.
+MOST_DEFERRED_STEPS = 16
+
+
+@dataclass(frozen=True)
+class _Deferred:
+    """Computes a weight when it is loaded."""
+
+    op: str
+    operands: list[Weight | None]
+    attrs: dict[str, Any]
+    dtype: DType
+    depth: int
+
+    def __call__(self) -> Array:
+        loaded = {weight: weight.load() for weight in set(self.operands) if weight}
+        arrays = [loaded[weight] if weight else None for weight in self.operands]
+        return compute(self.op, arrays, self.attrs, self.dtype)
+
+
+def _depth(weight: Weight | None) -> int:
+    return weight.load.depth if weight and isinstance(weight.load, _Deferred) else 0
 
 
 def _share(operand: Value) -> int:
@@ -55,14 +80,12 @@ def store_constant(b: Builder, node: Node) -> Value | None:
     is_free = node.op in RESHAPES
     if (result.nbytes > LARGEST_BYTES and not is_free) or not _fits(node):
         return None
-    op, attrs, dtype = node.op, node.attrs, result.dtype
-
-    def load() -> Array:
-        return compute(op, [weight.load() if weight else None for weight in weights], attrs, dtype)
-
+    load = _Deferred(node.op, weights, node.attrs, result.dtype, 1 + max(map(_depth, weights)))
     if result.nbytes <= EAGER_BYTES:
         return b.constant(np.array(load()))
-    return b.weight(Weight(dtype, result.shape, load))
+    if load.depth > MOST_DEFERRED_STEPS:
+        return None
+    return b.weight(Weight(result.dtype, result.shape, load))
 
 
 @rule(*VIEWS, "Slice")

@@ -16,6 +16,7 @@ from onnxgen.passes.algebra import (
     product_of,
     reduction_of,
     uncast,
+    working_type,
 )
 from onnxgen.passes.sinking import NORMS
 from onnxgen.recipes.norms import axes_last, layer_norm
@@ -90,6 +91,8 @@ def _times_rest(b: Builder, node: Node, result: Value, rest: Product) -> Value |
 def _objection(x: Value, axes: tuple[int, ...], epsilon: float, scale: float) -> Declined | None:
     if epsilon < 0 or scale <= 0:
         return Declined("its epsilon or its variance is negative")
+    if not axes or x.size == 0:
+        return Declined("it normalises a scalar or an empty tensor")
     if len(axes) > 1 and axes != tuple(range(x.rank - len(axes), x.rank)):
         return Declined("it normalises several axes that are not the last")
     return Declined("the fused kernel would not keep fp64 precision") if x.dtype == F64 else None
@@ -121,6 +124,7 @@ def fuse_layer_norm(b: Builder, node: Node) -> Value | Declined | None:
         centred = next((f for f, centre in centres.items() if centre == Mean(x, axes)), None)
         if centred is None:
             return Declined("the mean and the variance are not of the same tensor and axes")
+        x = b.cast(x, working_type(x, node.output))
         if declined := _objection(x, axes, spread.offset, scale):
             return declined
         scale = 1 if is_close(scale, 1, node) else scale
@@ -144,6 +148,7 @@ def fuse_rms_norm(b: Builder, node: Node) -> Value | Declined | None:
         found, scale = product_of(node.output, leaves=[x]), squares.scale * spread.scale
         if found.powers.pop(x, 0) != 1 or found.powers.pop(factor, 0) != power:
             continue
+        x = b.cast(x, working_type(x, node.output))
         if declined := _objection(x, squares.axes, spread.offset, scale):
             return declined
         scale = 1 if is_close(scale, 1, node) else scale

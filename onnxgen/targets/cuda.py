@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from onnxgen.builder import Builder
-from onnxgen.dtypes import F32, is_lossless
+from onnxgen.dtypes import F16, F32, is_lossless
 from onnxgen.graph import CONTRIB, Node, Value
 from onnxgen.passes.linear import plain_gemm
 from onnxgen.rewriting import rule
@@ -50,11 +50,13 @@ def fuse_skip_norm(b: Builder, node: Node) -> Value | None:
         return None
     if total.rank not in (2, 3) or any(operand.dims != total.dims for operand in node.operands):
         return None
+    if total.dtype not in (F16, F32):
+        return None
     parameters = _parameters(norm.operands[1:])
     if total.axis(norm.attrs.get("axis", -1)) != total.rank - 1 or node[0] is node[1]:
         return None
     # The kernel stands where the Add does, so its parameters must exist by then.
-    if not all(p.node is None and p.dims == total.dims[-1:] for p in parameters):
+    if not all((p.weight or p in b.main.inputs) and p.dims == total.dims[-1:] for p in parameters):
         return None
     branch, skip = node.operands if plain_gemm(node[0]) else node.operands[::-1]
     branch, bias = _without_bias(b, branch)

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any
 
 from ir2onnx.boundary import python_call
 from ir2onnx.options import (
     InputShapes,
+    Limit,
     MissingWeights,
     PathLike,
     Provider,
@@ -21,6 +22,7 @@ from onnxgen.options import IoPrecision, Precision, Quantize, Target
 if TYPE_CHECKING:
     import onnx
 
+    from ir2onnx.parity.report import Report
     from ir2onnx.sessions.session import Session
 
 
@@ -102,3 +104,54 @@ def inspect(
         settings = Settings(weights, "error", input_shape, function, outputs, partial)
         export = None if save_weights is None else as_path(save_weights, "save_weights")
         return inspect_source(as_path(source, "source"), settings, diagnostics, export)
+
+
+def verify(
+    source: PathLike,
+    model: PathLike | None = None,
+    *,
+    inputs: PathLike | Mapping[str, object] | None = None,
+    expected: PathLike | Mapping[str, object] | None = None,
+    provider: Provider = "cpu",
+    rtol: Limit = None,
+    atol: Limit = None,
+    min_snr: Limit = None,
+    junit: PathLike | None = None,
+    html: PathLike | None = None,
+    weights: PathLike | None = None,
+    missing_weights: MissingWeights = "error",
+    input_shape: InputShapes | None = None,
+    function: str | None = None,
+    outputs: Sequence[str] | None = None,
+    partial: bool = False,
+    target: Target | None = None,
+    precision: Precision | None = None,
+    io_precision: IoPrecision = "source",
+    opset: int | None = None,
+    quantize: Quantize | None = None,
+    optimize: bool = True,
+) -> Report:
+    """Compare a conversion, or the ONNX file `model`, with the interpreter or with `expected`.
+
+    A failed check gives a false report; only bad input raises. A tolerance is a number, or numbers
+    by output name, where `"*"` stands for the other outputs.
+    """
+    from ir2onnx.parity.check import check
+    from ir2onnx.parity.report import Report
+    from ir2onnx.parity.request import Request, as_arrays
+    from ir2onnx.parity.tolerances import Limits
+
+    with python_call() as diagnostics:
+        reading = (weights, missing_weights, input_shape, function, outputs, partial)
+        request = Request(
+            as_path(source, "source"),
+            None if model is None else as_path(model, "model"),
+            Settings(*reading, target, precision, io_precision, opset, quantize, optimize),
+            provider,
+            Limits(rtol, atol, min_snr),
+            as_arrays(inputs, "inputs"),
+            as_arrays(expected, "expected"),
+            None if junit is None else as_path(junit, "junit"),
+            None if html is None else as_path(html, "html"),
+        )
+        return Report(check(request, diagnostics))

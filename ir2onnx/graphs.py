@@ -12,13 +12,17 @@ from google.protobuf.message import DecodeError
 from irsource.errors import SourceError
 
 
-def load_graph(path: Path, *, with_shapes: bool = False) -> onnx.GraphProto:
+def load_model(path: Path) -> onnx.ModelProto:
     try:
-        model = onnx.load(path, format="protobuf", load_external_data=False)
+        return onnx.load(path, format="protobuf", load_external_data=False)
     except DecodeError:
         raise SourceError(
             f"{path} is a damaged ONNX file", hint="download or convert it again"
         ) from None
+
+
+def load_graph(path: Path, *, with_shapes: bool = False) -> onnx.GraphProto:
+    model = load_model(path)
     if with_shapes:
         with suppress(onnx.shape_inference.InferenceError):
             model = onnx.shape_inference.infer_shapes(model)

@@ -19,8 +19,11 @@ if TYPE_CHECKING:
 
 PathLike: TypeAlias = str | os.PathLike[str]
 InputShapes: TypeAlias = Mapping[str, Sequence[int] | str]
+Limit: TypeAlias = float | Mapping[str, float] | None
 MissingWeights = Literal["error", "inputs", "random"]
 Provider = Literal["cpu", "cuda", "coreml", "reference"]
+
+EVERY_OUTPUT = "*"
 
 _SIZES = re.compile(r"(?:\d{1,18}(?:\s*[xX,\xd7]\s*\d{1,18})*,?)?")
 _LARGEST_SIZE = 2**63 - 1

@@ -76,7 +76,8 @@ class StoredWeight:
 
 
 # Called with each tensor of the top-level statements, in order, as the interpreter computes it.
-Observer = Callable[[Site, Array], None]
+# An array that it returns takes the tensor's place in the statements that follow.
+Observer = Callable[[Site, Array], Array | None]
 
 
 class Program(Protocol):

@@ -11,6 +11,7 @@ from ir2onnx.commands.convert import convert
 from ir2onnx.commands.inspect import inspect
 from ir2onnx.commands.launch import launch
 from ir2onnx.commands.run import run
+from ir2onnx.commands.verify import verify
 
 
 def _show_version(context: click.Context, flag: click.Parameter, wanted: bool) -> None:
@@ -22,7 +23,7 @@ def _show_version(context: click.Context, flag: click.Parameter, wanted: bool) -
         context.exit()
 
 
-@click.group(commands=[convert, run, inspect, bench])
+@click.group(commands=[convert, run, verify, inspect, bench])
 @click.option(
     "--version",
     is_flag=True,

@@ -121,7 +121,8 @@ class _Machine:
                 self._execute(statement)
             for result in statement.results if observe and statement.op != "const" else ():
                 if observe and isinstance(value := self._values[result.name], np.ndarray):
-                    observe(Site(result.name, statement.op, statement.span), value)
+                    other = observe(Site(result.name, statement.op, statement.span), value)
+                    self._values[result.name] = value if other is None else other
             for name in self._expiries[block].get(statement, ()):
                 del self._values[name]
         return [self._values[output.name] for output in block.outputs]

@@ -120,9 +120,9 @@ class _Machine:
                 results = self._statement(statement)
             for name, held in zip(statement.results, results, strict=True):
                 if name:
-                    self._values[name] = held
-                    if observe:
-                        observe(Site(name, kind, statement.span), held.array)
+                    site = Site(name, kind, statement.span)
+                    other = observe(site, held.array) if observe else None
+                    self._values[name] = held if other is None else held._replace(array=other)
             for name in finished:
                 del self._values[name]
         return [self._held(result) for result in block.results]

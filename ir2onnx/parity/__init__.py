@@ -1,0 +1,1 @@
+"""Checks a conversion against the interpreter or a recording, and finds where it goes wrong."""

@@ -1,0 +1,166 @@
+"""A whole check: convert or open the model, run it, judge it, and explain a failure."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from ir2onnx.files import check_output, replacing
+from ir2onnx.options import SessionOptions
+from ir2onnx.parity.blame import Inquiry
+from ir2onnx.parity.findings import Finding
+from ir2onnx.parity.halves import range_fault
+from ir2onnx.parity.judging import Judge, recorded_precision
+from ir2onnx.parity.junit import junit_xml
+from ir2onnx.parity.models import Model
+from ir2onnx.parity.page import html_page
+from ir2onnx.parity.report import Result, RunResult
+from ir2onnx.parity.request import Request
+from ir2onnx.parity.runs import Run, sampled_runs, zero_states
+from ir2onnx.parity.tolerances import FP32
+from ir2onnx.parity.tracing import trace
+from ir2onnx.progress import Progress, silent
+from ir2onnx.sessions.runner import Runner, converted_runner, onnx_runner
+from ir2onnx.sources import OpenSource, open_source
+from ir2onnx.wording import names_text
+from irsource.errors import Diagnostic, Diagnostics, SourceError
+
+
+def check(request: Request, diagnostics: Diagnostics, progress: Progress = silent) -> Result:
+    request = request.completed()
+    options = SessionOptions(request.provider, tf32=False, spinning=False)
+    with ExitStack() as cleanup:
+        progress("reading")
+        reading = request.settings.read_options()
+        source = cleanup.enter_context(open_source(request.source, reading, diagnostics))
+        for path in filter(None, (request.junit, request.html)):
+            check_output(path, [*source.files, *request.files])
+        request.limits.check_names(source.program.interface.outputs)
+        if request.model:
+            source.settle_types()
+            runner = onnx_runner(request.model, options, diagnostics, source)
+        else:
+            converting = converted_runner(source, request.build, options, diagnostics, progress)
+            runner = cleanup.enter_context(converting)
+        assert runner.model
+        result = _Check(request, source, runner, Model(runner.model), diagnostics, progress).run()
+    for target, render in (request.junit, junit_xml), (request.html, html_page):
+        if target:
+            with replacing(target) as stream:
+                stream.write(render(result).encode())
+    return result
+
+
+@dataclass
+class _Check:
+    request: Request
+    source: OpenSource
+    runner: Runner
+    model: Model
+    diagnostics: Diagnostics
+    progress: Progress
+
+    def run(self) -> Result:
+        request = self.request
+        result = Result(
+            str(request.source),
+            request.model and str(request.model),
+            request.provider,
+            self.model.precision.name,
+            "interpreter" if request.expected is None else "expected",
+            unchecked=self.source.uninterpretable() if request.expected is None else [],
+            decisions=self.runner.decisions,
+        )
+        self._check_interface()
+        if result.unchecked:
+            hint = "compare with recorded --expected outputs, or stop before it with --outputs"
+            message = "the interpreter lacks `{}`, so it is unchecked"
+            result.problems = [
+                Diagnostic("error", message.format(site.op), site.span, hint)
+                for site in result.unchecked
+            ]
+            return result
+        plotted = None
+        self.progress("comparing")
+        for run in self._runs():
+            was_ok = result.ok
+            self._judge(run, result)
+            if plotted is None or was_ok != result.ok:
+                plotted = run
+        result.problems = self._vacuous(result)
+        if request.html and plotted:
+            self.progress("tracing")
+            result.steps = trace(plotted, self.model, isolated=False, provider=request.provider)
+        return result
+
+    def _check_interface(self) -> None:
+        ours = {port.name for port in self.source.program.interface.inputs}
+        if others := [p.name for p in self.runner.interface.inputs if p.name not in ours]:
+            raise SourceError(
+                f"the model takes {names_text(others)}, which the source does not",
+                hint="give the source, and the flags, that it was converted with",
+            )
+
+    def _runs(self) -> Iterable[Run]:
+        interface = self.source.program.interface
+        feeds = self.request.feeds(interface.inputs, self.diagnostics)
+        if feeds is None:
+            return sampled_runs(self.source, self.runner, self.diagnostics)
+        recorded = self.request.recorded(interface, self.diagnostics)
+        run = Run(self.source, "given inputs", zero_states(interface.inputs) | feeds, recorded)
+        try:
+            run.interpret(self.diagnostics)
+        except SourceError:
+            if recorded is None:
+                raise
+        return [run]
+
+    def _judge(self, run: Run, result: Result) -> None:
+        least = FP32 if run.recorded is None else recorded_precision(run)
+        judge = Judge(run, self.request.limits, least)
+        result.runs.append(self._compare(judge))
+        if result.finding:
+            return
+        result.finding = range_fault(judge.by_interpreter(), self.model, self.diagnostics)
+        if not result.finding and not result.runs[-1].ok:
+            result.finding = self._explain(judge)
+
+    def _compare(self, judge: Judge) -> RunResult:
+        run = judge.run
+        shapes = {name: array.shape for name, array in run.feeds.items()}
+        taken = {port.name for port in self.runner.interface.inputs}
+        feeds = {name: array for name, array in run.feeds.items() if name in taken}
+        try:
+            outputs = self.runner.step(feeds, self.diagnostics)
+        except SourceError as error:
+            if run.exact is None:  # Nothing shows that the inputs are valid.
+                raise
+            return RunResult(run.label, shapes, [], error.diagnostics[0].message)
+        return RunResult(run.label, shapes, judge.compare(outputs, self.model.precision))
+
+    def _explain(self, judge: Judge) -> Finding:
+        self.progress("looking for the cause")
+        request = self.request
+        with TemporaryDirectory(prefix="ir2onnx-", ignore_cleanup_errors=True) as scratch:
+            inquiry = Inquiry(judge, self.model, request.build, request.provider, Path(scratch))
+            try:
+                return inquiry.finding(is_given=request.model is not None)
+            except SourceError as error:
+                reason = error.diagnostics[0].message
+                return Finding("unknown", f"the search for the cause stopped: {reason}")
+
+    def _vacuous(self, result: Result) -> list[Diagnostic]:
+        """A check that could not have failed proves nothing."""
+        if not result.ok:
+            return []
+        found = [output for run in result.runs for output in run.outputs]
+        compared = {output.name for output in found if output.difference.compared}
+        odd = {o.name: None for o in found if o.difference.nan + o.difference.inf}
+        hint = "give --inputs, and weights, for which the outputs are numbers"
+        if hollow := [name for name in odd if name not in compared]:
+            message = f"every value of {names_text(hollow)} is NaN or infinite, on both sides"
+            return [Diagnostic("error", message, hint=hint)]
+        return [] if compared else [Diagnostic("error", "no value was compared", hint=hint)]

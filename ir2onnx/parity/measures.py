@@ -1,0 +1,100 @@
+"""How far one array is from another."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from irsource.arrays import Array
+
+
+@dataclass(frozen=True)
+class Difference:
+    """`compared` counts the expected values that are finite. Errors cover those alone.
+
+    The SNR is minus infinity where a NaN or an infinity is on one side only.
+    """
+
+    compared: int = 0
+    max_abs_error: float = 0.0
+    max_rel_error: float = 0.0
+    snr_db: float = -math.inf
+    nan: int = 0
+    inf: int = 0
+    expected_nan: int = 0
+    expected_inf: int = 0
+
+
+def is_text(array: Array) -> bool:
+    return array.dtype.kind in "OUS"
+
+
+def distance(got: Array, want: Array) -> Array:
+    """Flat. Like NaNs and infinities are 0 apart; unlike ones, and unlike texts, infinitely."""
+    got, want = got.ravel(), want.ravel()
+    if is_text(got) or is_text(want):
+        return np.where(got.astype(str) == want.astype(str), 0.0, np.inf)
+    with np.errstate(all="ignore"):
+        apart: Array = np.abs(np.subtract(got, want, dtype=np.float64))
+    if got.dtype.kind in "iu" and want.dtype.kind in "iu":
+        # Large integers that differ can be the same float.
+        return np.maximum(apart, got != want)
+    if (odd := np.isnan(apart)).any():
+        got, want = got[odd], want[odd]
+        apart[odd] = np.where((got == want) | (np.isnan(got) & np.isnan(want)), 0, np.inf)
+    return apart
+
+
+def sizes(array: Array) -> Array:
+    """Flat absolute values, with 0 for what is not a finite number."""
+    if is_text(array):
+        return np.zeros(array.size)
+    found: Array = np.abs(array.ravel(), dtype=np.float64)
+    found[~np.isfinite(found)] = 0
+    return found
+
+
+def norm(values: Array) -> float:
+    """Of values that are not negative, and whose squares may overflow."""
+    peak = float(values.max(initial=0))
+    return peak * float(np.linalg.norm(values / peak)) if 0 < peak < math.inf else peak
+
+
+def decibels(signal: float, noise: float) -> float:
+    if noise == 0:
+        return math.inf
+    return 20 * (math.log10(signal) - math.log10(noise)) if signal else -math.inf
+
+
+def snr(got: Array, want: Array) -> float:
+    if got.shape != want.shape:
+        return -math.inf
+    return decibels(norm(sizes(want)), norm(distance(got, want)))
+
+
+def measure(got: Array, want: Array) -> Difference:
+    """The two have the same shape."""
+    apart, scale = distance(got, want), sizes(want)
+    nan, inf = _odd_counts(got)
+    expected_nan, expected_inf = _odd_counts(want)
+    finite = np.isfinite(apart)
+    with np.errstate(over="ignore"):
+        relative = np.divide(apart, scale, out=np.zeros_like(apart), where=finite & (scale > 0))
+    return Difference(
+        want.size - expected_nan - expected_inf,
+        float(apart.max(initial=0, where=finite)),
+        float(relative.max(initial=0)),
+        decibels(norm(scale), norm(apart)),
+        nan,
+        inf,
+        expected_nan,
+        expected_inf,
+    )
+
+
+def _odd_counts(array: Array) -> tuple[int, int]:
+    if array.dtype.kind != "f":
+        return 0, 0
+    return int(np.isnan(array).sum()), int(np.isinf(array).sum())

@@ -1,0 +1,134 @@
+"""An ONNX file, seen in the source's terms, and run with its inner values exposed."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import onnx
+import onnxruntime
+from onnx import NodeProto, TensorProto, numpy_helper
+
+from ir2onnx.graphs import graphs_in, load_graph, load_model, nodes_in
+from ir2onnx.metadata import KEY
+from ir2onnx.options import Provider
+from ir2onnx.parity.tolerances import FP16, FP32, INT8, Precision
+from ir2onnx.sessions.providers import PROVIDERS
+from ir2onnx.sessions.runtime import port_of, running
+from irsource.arrays import Array
+
+_NODE_NAME = re.compile(r"(.*):\d+(?:#\d+)?", re.DOTALL)
+# These give the same result in fp16 as in fp32.
+_EXACT = {
+    *("Cast", "Concat", "Expand", "Flatten", "Gather", "Identity", "Reshape", "Slice"),
+    *("Split", "Squeeze", "Tile", "Transpose", "Unsqueeze"),
+}
+_FATAL_ONLY = 4
+_QUANTIZER = "DynamicQuantizeLinear"
+
+
+def source_name(node: NodeProto) -> str | None:
+    """Nodes are named VALUE:LINE after the statement they come from."""
+    found = _NODE_NAME.fullmatch(node.name)
+    return found[1] if found else None
+
+
+class Model:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.graph = load_graph(path)
+        self.outputs = [value.name for value in self.graph.output]
+        self.initializers = {tensor.name: tensor for tensor in self.graph.initializer}
+        self.producers = {name: node for node in self.graph.node for name in node.output if name}
+
+    @cached_property
+    def computed(self) -> set[str]:
+        """The values that depend on an input."""
+        found = {value.name for value in self.graph.input} - self.initializers.keys()
+        for node in self.graph.node:
+            if not found.isdisjoint(node.input) or any(a.HasField("g") for a in node.attribute):
+                found.update(filter(None, node.output))
+        return found
+
+    @cached_property
+    def _halves(self) -> set[str]:
+        typed = self.graph if self.graph.value_info else load_graph(self.path, with_shapes=True)
+        return {
+            value.name
+            for graph in graphs_in(typed)
+            for value in (*graph.value_info, *graph.output)
+            if value.type.tensor_type.elem_type == TensorProto.FLOAT16
+        }
+
+    @cached_property
+    def precision(self) -> Precision:
+        """What the graph computes in, whatever its inputs, outputs and weights are stored as."""
+        nodes = [node for node in nodes_in(self.graph) if node.op_type not in _EXACT]
+        if any(node.op_type == _QUANTIZER for node in nodes):
+            return INT8
+        constants = self.producers.keys() - self.computed
+        halves = self._halves - constants
+        return FP16 if any(not halves.isdisjoint(node.output) for node in nodes) else FP32
+
+    def half_values(self, names: set[str], assumed: Callable[[], set[str]]) -> set[str]:
+        """Which of these source values it computes in fp16; `assumed` if its nodes do not say."""
+        is_half = {
+            source_name(node): not self._halves.isdisjoint(node.output)
+            for node in self.graph.node
+            if source_name(node) in names and not self.computed.isdisjoint(node.output)
+        } or dict.fromkeys(assumed(), True)
+        is_half |= {name: name in self._halves for name in names if name in self.producers}
+        return {name for name in names if is_half.get(name)}
+
+    def weight(self, name: str) -> Array:
+        tensor = TensorProto()
+        tensor.CopyFrom(self.initializers[name])  # Reading external data fills the tensor in.
+        return numpy_helper.to_array(tensor, str(self.path.parent))
+
+    def upstream(self, name: str, stops: Collection[str] = ()) -> Iterator[NodeProto]:
+        """The nodes that compute a value from `stops`, the last one first."""
+        wanted = {name}
+        for node in reversed(self.graph.node):
+            if not wanted.isdisjoint(node.output):
+                wanted.update(found for found in node.input if found and found not in stops)
+                yield node
+
+    def run(
+        self, feeds: Mapping[str, Array], names: Sequence[str], provider: Provider = "cpu"
+    ) -> dict[str, Array]:
+        """Node by node as written, without ONNX Runtime's optimiser."""
+        model = load_model(self.path)
+        model.graph.output.extend(
+            onnx.ValueInfoProto(name=name) for name in names if name not in self.outputs
+        )
+        config = onnxruntime.SessionOptions()
+        config.log_severity_level = _FATAL_ONLY
+        config.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        config.enable_cpu_mem_arena = False
+        config.add_session_config_entry(
+            "session.model_external_initializers_file_folder_path", str(self.path.parent)
+        )
+        settings = {"cuda": {"use_tf32": "0"}, "coreml": {"ModelFormat": "MLProgram"}}
+        chosen = (PROVIDERS[provider].name, settings.get(provider, {}))
+        with running():
+            session = onnxruntime.InferenceSession(model.SerializeToString(), config, [chosen])
+            ports = [port_of(value) for value in session.get_inputs()]
+            typed = {p.name: feeds[p.name].astype(p.dtype) for p in ports if p.name in feeds}
+            return dict(zip(names, session.run(list(names), typed), strict=True))
+
+
+def conversion_facts(path: Path) -> dict[str, Any]:
+    """The settings that a model's metadata and nodes tell of, under their Python names."""
+    model = load_model(path)
+    entries = {entry.key: entry.value for entry in model.metadata_props}
+    try:
+        document = json.loads(entries[KEY])
+        facts = {key: document[key] for key in ("function", "target", "precision")}
+    except (ValueError, LookupError, TypeError, RecursionError):
+        return {}
+    is_quantized = any(node.op_type == _QUANTIZER for node in nodes_in(model.graph))
+    return facts | {"quantize": "int8" if is_quantized else None}

@@ -1,0 +1,186 @@
+"""The result of a check, as data and as text."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from copy import deepcopy
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from ir2onnx.boundary import place_of
+from ir2onnx.commands.reporting import table
+from ir2onnx.parity.findings import Finding
+from ir2onnx.parity.judging import Comparison
+from ir2onnx.parity.tolerances import Tolerance
+from ir2onnx.parity.tracing import Step
+from ir2onnx.wording import counted, shape_text
+from irsource.errors import Diagnostic, printable, render_all
+from irsource.program import Site
+
+COLUMNS = ("output", "abs error", "rel error", "SNR dB", "NaN", "inf", "tolerance", "result")
+
+
+@dataclass(frozen=True)
+class RunResult:
+    """`problem` is set if the model could not be run."""
+
+    label: str
+    shapes: dict[str, tuple[int, ...]]
+    outputs: Sequence[Comparison]
+    problem: str | None = None
+
+    @property
+    def ok(self) -> bool:
+        return not self.problem and not any(found.problem for found in self.outputs)
+
+    @property
+    def title(self) -> str:
+        shapes = [f"{name} {shape_text(shape)}" for name, shape in self.shapes.items()]
+        listed = ", ".join(shapes[:4] + ["..."] * (len(shapes) > 4))
+        return f"{self.label}: {listed}" if listed else self.label
+
+
+@dataclass
+class Result:
+    """`problems` are reasons why the check proves nothing. `steps` are for the plot."""
+
+    source: str
+    model: str | None
+    provider: str
+    precision: str
+    reference: str
+    runs: list[RunResult] = field(default_factory=list)
+    unchecked: list[Site] = field(default_factory=list)
+    problems: list[Diagnostic] = field(default_factory=list)
+    finding: Finding | None = None
+    steps: list[Step] = field(default_factory=list)
+    decisions: Sequence[Any] = ()
+
+    @property
+    def ok(self) -> bool:
+        return all(run.ok for run in self.runs) and not self.problems and not self.finding
+
+    @property
+    def headline(self) -> str:
+        against = "the interpreter" if self.reference == "interpreter" else "recorded outputs"
+        return (
+            f"{'passed' if self.ok else 'FAILED'}: {counted(len(self.runs), 'run')} "
+            f"in {self.precision} on {self.provider}, against {against}"
+        )
+
+    def causes(self) -> str:
+        """Each reason for a failure, with its place and a next step."""
+        causes = list(self.problems)
+        if found := self.finding:
+            span = found.site.span if found.site else None
+            causes.append(Diagnostic("error", found.message, span, found.hint))
+        return render_all(causes)
+
+    def lines(self) -> list[str]:
+        lines = []
+        for run in self.runs:
+            rows = [COLUMNS, *map(cells, run.outputs)]
+            lines += [run.title, *([f"  {run.problem}"] if run.problem else table(rows))]
+        return [*lines, *self.causes().splitlines(), self.headline]
+
+    def document(self) -> dict[str, Any]:
+        return {
+            "source": self.source,
+            "model": self.model,
+            "provider": self.provider,
+            "precision": self.precision,
+            "reference": self.reference,
+            "runs": [_run_document(run) for run in self.runs],
+            "unchecked": [{"op": site.op, **place_of(site.span)} for site in self.unchecked],
+            "problems": [problem.message for problem in self.problems],
+            "divergence": self.finding and _finding_document(self.finding),
+        }
+
+
+def cells(found: Comparison) -> tuple[str, ...]:
+    """One row under `COLUMNS`."""
+    difference = found.difference
+    passed = "ok, within rounding" if found.by_rounding else "ok"
+    return (
+        found.name,
+        f"{difference.max_abs_error:.2g}",
+        f"{difference.max_rel_error:.2g}",
+        f"{difference.snr_db:.1f}",
+        _count(difference.nan, difference.expected_nan),
+        _count(difference.inf, difference.expected_inf),
+        _tolerance_text(found.tolerance),
+        f"FAILED: {found.problem}" if found.problem else passed,
+    )
+
+
+def _count(found: int, expected: int) -> str:
+    return str(found) if found == expected else f"{found}, not {expected}"
+
+
+def _tolerance_text(tolerance: Tolerance) -> str:
+    parts = []
+    if tolerance.rtol is not None:
+        close = f"rtol {tolerance.rtol:.2g} atol {tolerance.atol:.2g}"
+        parts.append(close if tolerance.rtol or tolerance.atol else "exact")
+    if tolerance.min_snr is not None:
+        parts.append(f"{tolerance.min_snr:g} dB")
+    return ", ".join(parts)
+
+
+def _run_document(run: RunResult) -> dict[str, Any]:
+    return {
+        "label": run.label,
+        "ok": run.ok,
+        "problem": run.problem,
+        "input_shapes": {name: list(shape) for name, shape in run.shapes.items()},
+        "outputs": [
+            {
+                "name": found.name,
+                "ok": not found.problem,
+                "problem": found.problem,
+                "within_rounding": found.by_rounding,
+                **asdict(found.difference),
+                **asdict(found.tolerance),
+            }
+            for found in run.outputs
+        ],
+    }
+
+
+def _finding_document(finding: Finding) -> dict[str, Any]:
+    site = finding.site
+    return {
+        "blame": finding.blame,
+        "message": finding.message,
+        "hint": finding.hint,
+        "value": site and site.name,
+        "op": site and site.op,
+        **place_of(site.span if site else None),
+        "rule": finding.rule,
+        "weight": finding.weight,
+    }
+
+
+class Report:
+    """What `ir2onnx.verify` returns. It is true if the check passed, and prints as the command."""
+
+    def __init__(self, result: Result) -> None:
+        self._document = {"ok": result.ok, **result.document()}
+        self._text = "\n".join(map(printable, result.lines()))
+
+    @property
+    def ok(self) -> bool:
+        return bool(self._document["ok"])
+
+    def to_dict(self) -> dict[str, Any]:
+        """The keys of `ir2onnx verify --json`, without `version`, `warnings` and `errors`."""
+        return deepcopy(self._document)
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+    def __str__(self) -> str:
+        return self._text
+
+    def __repr__(self) -> str:
+        return f"<ir2onnx report, {self._text.splitlines()[-1]}>"

@@ -1,0 +1,107 @@
+"""What the user asks of a check, and the arrays that they supply."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import numpy as np
+
+from ir2onnx.inputs.reading import read_inputs, read_npz
+from ir2onnx.metadata import state_output
+from ir2onnx.options import Provider, Settings, as_path
+from ir2onnx.parity.models import conversion_facts
+from ir2onnx.parity.tolerances import Limits
+from ir2onnx.sessions.feeds import checked_feeds
+from ir2onnx.wording import names_text
+from irsource.arrays import Array
+from irsource.errors import Diagnostics, SourceError
+from irsource.program import Interface, Port
+from onnxgen.options import CompileOptions
+from onnxgen.writer import data_path
+
+Arrays = Path | Mapping[str, object] | None
+
+
+def as_arrays(value: object, name: str) -> Arrays:
+    return value if value is None or isinstance(value, Mapping) else as_path(value, name)
+
+
+@dataclass(frozen=True)
+class Request:
+    source: Path
+    model: Path | None
+    settings: Settings
+    provider: Provider
+    limits: Limits
+    inputs: Arrays
+    expected: Arrays
+    junit: Path | None
+    html: Path | None
+    input_files: Mapping[str, str] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if self.provider == "reference":
+            raise SourceError(
+                "the interpreter cannot be checked against itself",
+                hint="choose the provider cpu, cuda or coreml",
+            )
+        if self.junit and self.html and self.junit.resolve() == self.html.resolve():
+            raise SourceError("--junit and --html name the same file", hint="give each its own")
+
+    @property
+    def build(self) -> CompileOptions:
+        return self.settings.compile_options(self.provider)
+
+    @property
+    def files(self) -> list[Path]:
+        """What is read, besides the source."""
+        given = [self.model, self.model and data_path(self.model), self.inputs, self.expected]
+        return [p for p in given if isinstance(p, Path)] + [*map(Path, self.input_files.values())]
+
+    def completed(self) -> Request:
+        """A given model says how it was converted, so those flags need not be repeated."""
+        if self.model is None:
+            return self
+        facts = conversion_facts(self.model)
+        unset = {key: fact for key, fact in facts.items() if getattr(self.settings, key) is None}
+        with suppress(SourceError):  # A later version may have targets that this one lacks.
+            return replace(self, settings=replace(self.settings, **unset))
+        return self
+
+    def feeds(self, ports: Sequence[Port], diagnostics: Diagnostics) -> dict[str, Array] | None:
+        """None asks for samples."""
+        if isinstance(self.inputs, Mapping):
+            return checked_feeds(ports, self.inputs)
+        if self.inputs or self.input_files:
+            return checked_feeds(
+                ports, read_inputs(ports, self.inputs, self.input_files, diagnostics)
+            )
+        if self.expected is not None and any(port.kind != "state" for port in ports):
+            raise SourceError(
+                "recorded outputs mean nothing without their inputs", hint="add --inputs"
+            )
+        return None if self.expected is None else checked_feeds(ports, {})
+
+    def recorded(self, interface: Interface, diagnostics: Diagnostics) -> dict[str, Array] | None:
+        if self.expected is None:
+            return None
+        given = read_npz(self.expected) if isinstance(self.expected, Path) else self.expected
+        arrays = {str(name): _array(name, value) for name, value in given.items()}
+        states = {state_output(port.name) for port in interface.inputs if port.kind == "state"}
+        if self.settings.outputs:
+            arrays = {name: array for name, array in arrays.items() if name in interface.outputs}
+        if absent := [name for name in interface.outputs if name not in {*arrays, *states}]:
+            diagnostics.warn(f"{names_text(absent)} was not recorded, and so is not compared")
+        return arrays
+
+
+def _array(name: str, value: object) -> Array:
+    with suppress(ValueError, TypeError, RuntimeError):
+        array = np.asarray(value)
+        is_text = array.dtype == object and all(isinstance(item, str) for item in array.flat)
+        if is_text or array.dtype.kind in "biufU":
+            return array
+    raise SourceError(f"the expected `{name}` is not an array of real numbers or of text")

@@ -1,0 +1,103 @@
+"""Asks the interpreter how far rounding alone can move an output.
+
+A deep network amplifies rounding, and an argmax, a threshold or a quantiser turns it into a jump.
+Neither is a fault. So the interpreter runs again with each value nudged by a rounding error.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from functools import partial
+
+import numpy as np
+
+from ir2onnx.parity.measures import distance, norm, sizes, snr
+from ir2onnx.parity.tolerances import RTOL, Precision, elementwise
+from ir2onnx.sources import OpenSource
+from irsource.arrays import Array
+from irsource.errors import Diagnostics, SourceError
+
+# Odd multipliers, whose top product bit is a fair coin. Each is used in both directions.
+_HASHES = (0x9E3779B1, 0x85EBCA6B, 0xC2B2AE35, 0x27D4EB2F)
+_MARGIN = 2
+# Where a run computes this much, and many values differ, one pair of runs has to do.
+_COSTLY_BYTES, _MANY = 256 << 20, 1000
+_WIDER_THAN_NOISE = 16
+
+
+def nudged(array: Array, noise: float, multiplier: int) -> Array:
+    """Equal values stay equal, and round ones, such as counts and widened weights, stay exact."""
+    if array.dtype != np.float32:
+        return array
+    bits = np.atleast_1d(array).view(np.uint32)
+    coin = (bits * np.uint32(multiplier)).view(np.int32) < 0
+    factor = np.where(coin, np.float32(1 + noise), np.float32(1 - noise))
+    factor[bits.astype(np.uint8) == 0] = 1
+    with np.errstate(over="ignore"):
+        return np.asarray(array * factor.reshape(array.shape))
+
+
+class Rounding:
+    """The outputs of the nudged runs, each computed when it is first needed."""
+
+    def __init__(
+        self, source: OpenSource, feeds: Mapping[str, Array], precision: Precision, cost: int
+    ) -> None:
+        self._source = source
+        self._feeds = feeds
+        self._precision = precision
+        self._is_costly = cost > _COSTLY_BYTES
+        self._runs: dict[tuple[float, int], dict[str, Array]] = {}
+
+    def explains(self, name: str, got: Array, want: Array, exact: Array) -> bool:
+        """Whether `got` is as near to `want` as the nudged outputs are to the `exact` one."""
+        tolerance = elementwise(got, want, max(_WIDER_THAN_NOISE * self._precision.noise, RTOL))
+        others = (other for other in self._outputs(name) if other.shape == got.shape)
+        if got.shape != want.shape or got.shape != exact.shape:
+            # A threshold can decide how many results there are.
+            return want.shape == exact.shape and any(not tolerance.problem(got, o) for o in others)
+        unexplained = tolerance.outside(got, want)
+        # Jumps are rare events. Where most values jump, the output means nothing.
+        may_be_jumps = 0 < unexplained.sum() <= max(2, got.size // 10)
+        for count, other in enumerate(others, 1):
+            # A jump is explained only if some nudged run makes the very same one.
+            unexplained &= tolerance.outside(got, other) | ~tolerance.outside(other, exact)
+            if may_be_jumps and not unexplained.any():
+                return True
+            if self._is_as_noisy(got, want, other, exact):
+                return True
+            if self._is_costly and count >= 2 and unexplained.sum() > _MANY:
+                break
+        return False
+
+    def _is_as_noisy(self, got: Array, want: Array, other: Array, exact: Array) -> bool:
+        if snr(got, want) < self._precision.floor:
+            return False
+        error, noise = _beyond_type(got, want), _beyond_type(other, exact)
+        return bool(
+            np.isfinite(noise).all()
+            and norm(error) <= _MARGIN * norm(noise)
+            and error.max() <= 2 * _MARGIN * noise.max()
+        )
+
+    def _outputs(self, name: str) -> Iterator[Array]:
+        for multiplier in _HASHES:
+            for noise in self._precision.noise, -self._precision.noise:
+                if (noise, multiplier) not in self._runs:
+                    self._runs[noise, multiplier] = self._run(noise, multiplier)
+                if name in (outputs := self._runs[noise, multiplier]):
+                    yield outputs[name]
+
+    def _run(self, noise: float, multiplier: int) -> dict[str, Array]:
+        nudge = partial(nudged, noise=noise, multiplier=multiplier)
+        feeds = {name: nudge(array) for name, array in self._feeds.items()}
+        with suppress(SourceError):  # A nudged size or index may be out of range.
+            return self._source.interpret(feeds, Diagnostics(), observe=lambda _, x: nudge(x))
+        return {}
+
+
+def _beyond_type(got: Array, want: Array) -> Array:
+    """The errors, less their relative part, in which large values would drown the others."""
+    relative = (elementwise(got, want).rtol or 0) * sizes(want)
+    return np.asarray(np.maximum(distance(got, want) - relative, 0))

@@ -1,0 +1,134 @@
+"""What counts as equal: the user's limits, or defaults that follow the precision."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, fields
+from numbers import Real
+
+import numpy as np
+
+from ir2onnx.options import EVERY_OUTPUT, Limit, flag_of
+from ir2onnx.parity.measures import distance, sizes, snr
+from irsource.arrays import Array
+from irsource.errors import SourceError, suggest
+
+RTOL = 1e-4
+# Values this large are usually masks, which say nothing of the size of the others.
+_MASK = 1e4
+
+
+@dataclass(frozen=True)
+class Precision:
+    """`noise` is the relative error that one operator may add, and `min_snr` the default bar.
+
+    Below `floor`, no error is put down to rounding. Below `step_snr`, one operator is at fault.
+    """
+
+    name: str
+    noise: float
+    min_snr: float | None
+    floor: float
+    step_snr: float
+
+
+FP32 = Precision("fp32", noise=2.0**-22, min_snr=None, floor=20, step_snr=80)
+FP16 = Precision("fp16", noise=2.0**-11, min_snr=40, floor=25, step_snr=45)
+INT8 = Precision("int8", noise=2.0**-7, min_snr=20, floor=10, step_snr=20)
+
+
+@dataclass(frozen=True)
+class Tolerance:
+    """Each value within `atol + rtol * |expected|`, and the whole above `min_snr`, where set."""
+
+    rtol: float | None = None
+    atol: float | None = None
+    min_snr: float | None = None
+
+    def outside(self, got: Array, want: Array) -> Array:
+        """Which of the flattened values are too far off."""
+        with np.errstate(over="ignore"):
+            allowed = (self.atol or 0) + (self.rtol or 0) * sizes(want)
+        apart = distance(got, want)
+        return np.asarray((apart > allowed) | np.isinf(apart))
+
+    def problem(self, got: Array, want: Array) -> str | None:
+        if self.rtol is not None and (count := int(self.outside(got, want).sum())):
+            return f"{count} of {want.size} values differ"
+        if self.min_snr is not None and (found := snr(got, want)) < self.min_snr:
+            return f"the SNR is {found:.1f} dB, below {self.min_snr:g}"
+        return None
+
+
+def elementwise(got: Array, want: Array, rtol: float = RTOL) -> Tolerance:
+    """Floats get `rtol` of themselves and of the typical value, and one step of their type."""
+    if got.dtype.kind != "f":
+        return Tolerance(0.0, 0.0)
+    types = [np.finfo(array.dtype) for array in (got, want) if array.dtype.kind == "f"]
+    coarsest = min(types, key=lambda found: found.bits)
+    atol = rtol * _typical(sizes(want)) + float(coarsest.smallest_subnormal)
+    return Tolerance(rtol + float(coarsest.eps), atol)
+
+
+def default_tolerance(got: Array, want: Array, precision: Precision) -> Tolerance:
+    if got.dtype.kind == "f" and precision.min_snr is not None:
+        return Tolerance(min_snr=precision.min_snr)
+    return elementwise(got, want)
+
+
+def _typical(values: Array) -> float:
+    values = values[values > 0]
+    ordinary = values[values < _MASK]
+    chosen = ordinary if ordinary.size else values
+    return float(chosen.mean()) if chosen.size else 0.0
+
+
+@dataclass(frozen=True)
+class Limits:
+    """What the user asked for: each a number, or numbers by output name."""
+
+    rtol: Limit = None
+    atol: Limit = None
+    min_snr: Limit = None
+
+    def __post_init__(self) -> None:
+        for keyword, numbers in self._by_keyword().items():
+            for number in numbers.values():
+                is_number = isinstance(number, Real) and math.isfinite(number)
+                if not is_number or (number < 0 and keyword != "min_snr"):
+                    least = "" if keyword == "min_snr" else " that is not negative"
+                    raise SourceError(
+                        f"{flag_of(keyword)} must be a finite number{least}, not {number!r:.80}"
+                    )
+
+    def check_names(self, outputs: Collection[str]) -> None:
+        for keyword, numbers in self._by_keyword().items():
+            for name in numbers:
+                if name != EVERY_OUTPUT and name not in outputs:
+                    raise SourceError(
+                        f"{flag_of(keyword)} names `{name}`, which is not an output",
+                        hint=suggest(str(name), outputs, "outputs"),
+                    )
+
+    def tolerance(self, name: str, got: Array, want: Array) -> Tolerance | None:
+        """None if the user set nothing for this output. A general limit leaves integers exact."""
+        general = EVERY_OUTPUT if got.dtype.kind == "f" else name
+        found = [by.get(name, by.get(general)) for by in self._by_keyword().values()]
+        rtol, atol, min_snr = (None if number is None else float(number) for number in found)
+        if rtol is None and atol is None:
+            return None if min_snr is None else Tolerance(min_snr=min_snr)
+        usual = elementwise(got, want)
+        return Tolerance(
+            usual.rtol if rtol is None else rtol, usual.atol if atol is None else atol, min_snr
+        )
+
+    def _by_keyword(self) -> dict[str, Mapping[str, float]]:
+        given = {found.name: getattr(self, found.name) for found in fields(self)}
+        return {keyword: _by_name(limit) for keyword, limit in given.items()}
+
+
+def _by_name(limit: Limit) -> Mapping[str, float]:
+    if isinstance(limit, Mapping):
+        return limit
+    return {} if limit is None else {EVERY_OUTPUT: limit}

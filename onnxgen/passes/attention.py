@@ -26,6 +26,8 @@ ATTENTION = f"{FUSED}Attention"
 MASKED = -1e4
 # Adding an ordinary score to this does not change it.
 ABSORBING = -1e12
+# In fp32, this rounds away scores of up to 32.
+BLURRING = -1e9
 LARGEST_MASK_READ = 1 << 24
 
 
@@ -157,7 +159,7 @@ class _Heads:
 def _combine_masks(
     b: Builder, match: Match, heads: _Heads, query: Value
 ) -> tuple[Value | None, Value | None] | Declined:
-    """One additive bias; and 1 or 0 for each query, by whether a Fill leaves it any key."""
+    """One additive bias; and 1 or 0 for each query, by whether the score of any key counts."""
     bias = kept = None
     # -inf must stay below a second mask's lowest float. Else it need not, and could give NaN.
     is_layered = len(match.masks) > 1 and not match.zeroed
@@ -166,16 +168,15 @@ def _combine_masks(
         if x is None:
             return Declined("a mask's sizes cannot be proven to fit the scores")
         if isinstance(mask, Bias):
-            x = _in_type_of(b, x if mask.scale == 1 else b.Mul(x, mask.scale), query)
+            x, visible = _in_type_of(b, x if mask.scale == 1 else b.Mul(x, mask.scale), query)
             bias = b.Add(bias, x) if bias else x
-            continue
-        is_infinite = is_layered and mask.number == -math.inf
-        lowest = -math.inf if is_infinite else float(np.finfo(query.dtype).min)
-        number = b.scalar(max(mask.number, lowest), query)
-        choices = [bias or b.scalar(0, query), number]
-        bias = b.Where(x, *(choices if mask.keep_when else choices[::-1]))
-        x = x if mask.keep_when else b.Not(x)
-        kept = b.And(kept, x) if kept else x
+        else:
+            is_infinite = is_layered and mask.number == -math.inf
+            lowest = -math.inf if is_infinite else float(np.finfo(query.dtype).min)
+            choices = [bias or b.scalar(0, query), b.scalar(max(mask.number, lowest), query)]
+            bias = b.Where(x, *(choices if mask.keep_when else choices[::-1]))
+            visible = x if mask.keep_when else b.Not(x)
+        kept = b.And(kept, visible) if kept and visible else kept or visible
     if kept is None:
         return bias, None
     known = small_contents(kept, LARGEST_MASK_READ)
@@ -184,7 +185,9 @@ def _combine_masks(
     return bias, b.cast(b.reduce("ReduceMax", b.cast(kept, U8), [-1]), query.dtype)
 
 
-def _in_type_of(b: Builder, bias: Value, query: Value) -> Value:
-    if bias.dtype.itemsize > query.dtype.itemsize:  # A finite mask must not become infinite.
-        bias = b.Max(bias, float(np.finfo(query.dtype).min))
-    return b.cast(bias, query.dtype)
+def _in_type_of(b: Builder, bias: Value, query: Value) -> tuple[Value, Value | None]:
+    """A narrowed mask stays finite but no longer absorbs scores; so also say where it did not."""
+    if bias.dtype.itemsize <= query.dtype.itemsize:
+        return b.cast(bias, query.dtype), None
+    finite = b.Max(bias, float(np.finfo(query.dtype).min))
+    return b.cast(finite, query.dtype), b.Greater(bias, BLURRING)

@@ -34,6 +34,14 @@ class Builder(Emitter):
         is_literal = value.weight is not None and d.at_most(value.size, 64)
         if value.label is None and not is_literal:
             value.label = name
+        self.label_flat(value, name)
+
+    def label_flat(self, value: Value, name: str) -> None:
+        """Say that `value` is `name` but for its shape, so that it can be checked once fused."""
+        while value.flat_label is None and not value.is_constant:
+            value.flat_label = name
+            if view := value.made_by("Reshape", "Squeeze", "Unsqueeze"):
+                value = view[0]
 
     def known(self, value: Value) -> Array | None:
         """The elements of a constant, whatever they cost to compute; None for other values."""

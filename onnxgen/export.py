@@ -27,6 +27,11 @@ class Export:
     weights: dict[str, Weight]
 
 
+def flat_name(name: str) -> str:
+    """For a value that has the elements of the source tensor `name` in another shape."""
+    return f"{name}~flat"
+
+
 class _Names:
     def __init__(self, reserved: Iterable[str], separator: str) -> None:
         self._counts = dict.fromkeys(reserved, 0)
@@ -58,7 +63,8 @@ class _Exporter:
         if value is None:
             return ""
         if value not in self.names:
-            self.names[value] = self.value_names.take(value.label or "~")
+            other = flat_name(value.flat_label) if value.flat_label else "~"
+            self.names[value] = self.value_names.take(value.label or other)
             if value.weight is not None:
                 self.add_initializer(self.names[value], value.weight)
         return self.names[value]

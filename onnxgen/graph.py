@@ -33,6 +33,7 @@ class Value:
     __slots__ = (
         "dims",
         "dtype",
+        "flat_label",
         "is_constant",
         "items",
         "label",
@@ -51,6 +52,8 @@ class Value:
         self.items: Array | None = None
         self.unrounded: Array | None = None
         self.label: str | None = None
+        # A source tensor that has these elements in this order, perhaps in another shape.
+        self.flat_label: str | None = None
         self.uses: dict[tuple[Node, int], None] = {}
 
     @property

@@ -165,6 +165,8 @@ def replace(b: Builder, old: Value, new: Value) -> None:
     """Make the users of `old` use `new`, which the caller knows to be equal."""
     if old.label:
         b.label(new, old.label)
+    if old.flat_label:
+        b.label_flat(new, old.flat_label)
     b.symbols.replaced(old, new)
     redirect(old, new)
     # What was computed from a run-time value may now depend on constants alone.

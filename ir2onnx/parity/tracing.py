@@ -15,6 +15,7 @@ from ir2onnx.parity.tolerances import FP32, Precision
 from irsource.arrays import Array
 from irsource.errors import SourceError
 from irsource.program import Site
+from onnxgen.export import flat_name
 
 BATCH_BYTES = 512 << 20
 # How much better than `step_snr` a value can be, and still be named for want of a worse one.
@@ -36,10 +37,13 @@ def trace(run: Run, model: Model, *, isolated: bool, provider: Provider = "cpu")
     exposed = _Exposed(run, model, provider)
 
     def observe(site: Site, want: Array) -> Array | None:
-        got = exposed.take(site.name)
+        name = _name_in(model, site)
+        got = exposed.take(name)
         if got is None:
             return None
-        steps.append(Step(site, site.name, _snr(got, want)))
+        if name != site.name and got.size == want.size:
+            got = got.reshape(want.shape)
+        steps.append(Step(site, name, _snr(got, want)))
         # A widened model rounds its outputs to fp16, but goes on from the unrounded values.
         is_rounded = got.dtype == np.float16 and model.precision is FP32
         usable = isolated and got.shape == want.shape and not is_rounded
@@ -66,6 +70,10 @@ def first_fault(steps: Sequence[Step], precision: Precision) -> Step | None:
     return next(clear, min(suspects, key=lambda step: step.snr_db, default=None))
 
 
+def _name_in(model: Model, site: Site) -> str:
+    return site.name if site.name in model.producers else flat_name(site.name)
+
+
 def _snr(got: Array, want: Array) -> float:
     with np.errstate(over="ignore"):
         return snr(got, want.astype(np.float16) if got.dtype == np.float16 else want)
@@ -75,7 +83,7 @@ class _Exposed:
     """Hands out each of the model's values once. It holds one batch of them at a time."""
 
     def __init__(self, run: Run, model: Model, provider: Provider) -> None:
-        sizes = {site.name: size for site, size in run.sites.items()}
+        sizes = {_name_in(model, site): size for site, size in run.sites.items()}
         sizes |= {name: 0 for name in model.outputs if name not in sizes}
         wanted = {name: size for name, size in sizes.items() if name in model.producers}
         self._pending = set(wanted)

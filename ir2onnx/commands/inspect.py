@@ -11,9 +11,9 @@ import click
 
 from ir2onnx.commands.explaining import explained
 from ir2onnx.commands.flags import path, source_flags
-from ir2onnx.commands.reporting import Outcome, Reporter, table
+from ir2onnx.commands.reporting import Outcome, Reporter
 from ir2onnx.options import Settings
-from ir2onnx.wording import bytes_text, counted, names_text, shape_text
+from ir2onnx.wording import bytes_text, counted, names_text, shape_text, table
 
 _FORMATS = {"mil": "Core ML program (MIL)", "relay": "Relay module"}
 _ITEMS_SHOWN = 6

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -15,7 +15,6 @@ from ir2onnx.commands.bars import ProgressBars
 from irsource.errors import Diagnostic, Diagnostics, printable, render_all
 
 JSON_VERSION = 1
-_WIDEST_PADDED_CELL = 48
 
 
 @dataclass(frozen=True)
@@ -52,17 +51,6 @@ class Reporter:
             click.echo(json.dumps(_finite(document), indent=2))
         elif outcome.lines:
             click.echo("\n".join(printable(line).rstrip() for line in outcome.lines))
-
-
-def table(rows: Iterable[Sequence[str]], indent: str = "  ") -> list[str]:
-    """Rows of equal length, their columns aligned."""
-    cells = list(rows)
-    widths = [min(max(map(len, c)), _WIDEST_PADDED_CELL) for c in zip(*cells, strict=True)]
-    return [
-        indent
-        + "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True) if width)
-        for row in cells
-    ]
 
 
 def _described(diagnostic: Diagnostic) -> dict[str, Any]:

@@ -10,9 +10,9 @@ import click
 
 from ir2onnx.commands.explaining import explained
 from ir2onnx.commands.flags import input_flags, path, provider_flag, source_flags, threads_flag
-from ir2onnx.commands.reporting import Outcome, Reporter, table
+from ir2onnx.commands.reporting import Outcome, Reporter
 from ir2onnx.options import Provider, SessionOptions, Settings
-from ir2onnx.wording import shape_text
+from ir2onnx.wording import shape_text, table
 
 
 @click.command(short_help="Run a source or an ONNX model once.")

@@ -31,7 +31,7 @@ def find_change(
     for node in suspects:
         site = sites.get(source_name(node) or "")
         if is_alike and _spelling(node) != _spelling(twins[node.name]):
-            message = f"the model's {node.op_type} node `{node.name}` is not what the source gives"
+            message = f"the model's {node.op_type} node here is not what the source gives"
             return Finding("model", message, site, HINT)
         # Only source names mean the same in graphs that differ.
         for name in (name for name in node.input if is_alike or "~" not in name):
@@ -76,7 +76,7 @@ def _origin(name: str, before: Array, changed: Array, literal: Model) -> str | N
             if math.prod(tensor.dims) == piece.size and not is_text(piece):
                 values = np.sort(literal.weight(other), None)
                 if (distance(ordered, values) <= _narrowing(ordered, values)).all():
-                    return other
+                    return str(other)
     return None
 
 

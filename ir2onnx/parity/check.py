@@ -67,7 +67,7 @@ class _Check:
         request = self.request
         result = Result(
             str(request.source),
-            request.model and str(request.model),
+            str(request.model) if request.model else None,
             request.provider,
             self.model.precision.name,
             "interpreter" if request.expected is None else "expected",

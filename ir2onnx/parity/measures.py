@@ -40,7 +40,7 @@ def distance(got: Array, want: Array) -> Array:
         apart: Array = np.abs(np.subtract(got, want, dtype=np.float64))
     if got.dtype.kind in "iu" and want.dtype.kind in "iu":
         # Large integers that differ can be the same float.
-        return np.maximum(apart, got != want)
+        return np.asarray(np.maximum(apart, got != want))
     if (odd := np.isnan(apart)).any():
         got, want = got[odd], want[odd]
         apart[odd] = np.where((got == want) | (np.isnan(got) & np.isnan(want)), 0, np.inf)

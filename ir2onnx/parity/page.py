@@ -28,7 +28,8 @@ th, td { border-bottom: 1px solid var(--rule); padding: .2rem .7rem; text-align:
 .trace .scroll { flex: 1 1 26rem; max-height: 26rem }
 thead { position: sticky; top: 0; background: Canvas }
 tbody tr { scroll-margin-top: 6rem } tr:target { background: #2f6fdb33 }
-tr.fault { background: #d1242f26 } svg text { font-size: 12px; fill: currentColor }
+tr.fault { background: #d1242f26; outline: 0 }
+svg text { font-size: 12px; fill: currentColor }
 svg line { stroke: var(--rule) } polyline { fill: none; stroke: var(--ink); stroke-width: 1.5 }
 circle { fill: var(--ink) } circle.fault { fill: var(--bad) }
 """
@@ -112,8 +113,8 @@ def _plot(steps: Sequence[Step], marked: int | None) -> str:
         f'<text x="{_LEFT - 6}" y="{_height(level) + 4}" text-anchor="end">{level} dB</text>'
         for level in range(0, _BEST_DB + 1, _GRID_DB)
     ]
-    for x, anchor, step in (_LEFT, "start", steps[0]), (_WIDTH, "end", steps[-1]):
-        place = f'x="{x}" y="{_HEIGHT - 12}" text-anchor="{anchor}"'
+    for edge, anchor, step in (_LEFT, "start", steps[0]), (_WIDTH, "end", steps[-1]):
+        place = f'x="{edge}" y="{_HEIGHT - 12}" text-anchor="{anchor}"'
         parts.append(f"<text {place}>line {step.site.span.line}</text>")
     parts.append(f'<polyline points="{" ".join(f"{x},{y}" for x, y in points)}"/>')
     for index, (step, (x, y)) in enumerate(zip(steps, points, strict=True)):

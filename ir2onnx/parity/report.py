@@ -8,12 +8,11 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from ir2onnx.boundary import place_of
-from ir2onnx.commands.reporting import table
 from ir2onnx.parity.findings import Finding
 from ir2onnx.parity.judging import Comparison
 from ir2onnx.parity.tolerances import Tolerance
 from ir2onnx.parity.tracing import Step
-from ir2onnx.wording import counted, shape_text
+from ir2onnx.wording import counted, shape_text, table
 from irsource.errors import Diagnostic, printable, render_all
 from irsource.program import Site
 
@@ -166,7 +165,7 @@ class Report:
 
     def __init__(self, result: Result) -> None:
         self._document = {"ok": result.ok, **result.document()}
-        self._text = "\n".join(map(printable, result.lines()))
+        self._text = "\n".join(printable(line).rstrip() for line in result.lines())
 
     @property
     def ok(self) -> bool:

@@ -24,18 +24,23 @@ _MARGIN = 2
 # Where a run computes this much, and many values differ, one pair of runs has to do.
 _COSTLY_BYTES, _MANY = 256 << 20, 1000
 _WIDER_THAN_NOISE = 16
+_CHUNK = 1 << 15  # Stays in the cache.
 
 
 def nudged(array: Array, noise: float, multiplier: int) -> Array:
     """Equal values stay equal, and round ones, such as counts and widened weights, stay exact."""
     if array.dtype != np.float32:
         return array
-    bits = np.atleast_1d(array).view(np.uint32)
-    coin = (bits * np.uint32(multiplier)).view(np.int32) < 0
-    factor = np.where(coin, np.float32(1 + noise), np.float32(1 - noise))
-    factor[bits.astype(np.uint8) == 0] = 1
-    with np.errstate(over="ignore"):
-        return np.asarray(array * factor.reshape(array.shape))
+    result = array.copy()
+    flat = result.reshape(-1)
+    for start in range(0, flat.size, _CHUNK):
+        chunk = flat[start : start + _CHUNK]
+        bits = chunk.view(np.uint32)
+        signs = (bits * np.uint32(multiplier)).view(np.int32) >> 31 | 1
+        signs *= bits.astype(np.uint8) != 0
+        with np.errstate(over="ignore"):
+            chunk *= 1 + signs.astype(np.float32) * noise
+    return result
 
 
 class Rounding:

@@ -33,7 +33,7 @@ class Precision:
     step_snr: float
 
 
-FP32 = Precision("fp32", noise=2.0**-22, min_snr=None, floor=20, step_snr=80)
+FP32 = Precision("fp32", noise=2.0**-21, min_snr=None, floor=20, step_snr=80)
 FP16 = Precision("fp16", noise=2.0**-11, min_snr=40, floor=25, step_snr=45)
 INT8 = Precision("int8", noise=2.0**-7, min_snr=20, floor=10, step_snr=20)
 

@@ -7,7 +7,9 @@ import tomllib
 import pytest
 
 import ir2onnx
+from ir2onnx import testing
 from ir2onnx.commands import group
+from ir2onnx.parity.report import Report
 from ir2onnx.sessions.session import Session
 from tests.support.front import EXAMPLES, ROOT, invoke
 
@@ -16,6 +18,7 @@ SOURCE_FLAGS = """--weights --missing-weights --input-shape --function --outputs
 FLAGS = {
     "convert": "-o --output",
     "run": "--inputs --input -o --output --provider --threads",
+    "verify": "--inputs --input --expected --provider --rtol --atol --min-snr --junit --html",
     "inspect": "--save-weights",
     "bench": "--inputs --input --provider --threads --runs",
 }
@@ -26,6 +29,9 @@ SIGNATURES = {
     f"{READING}, target='portable', {COMPILING})",
     "load": "(source_or_onnx, provider='cpu', *, threads=None, weights=None, "
     f"missing_weights='error', {READING}, target=None, {COMPILING})",
+    "verify": "(source, model=None, *, inputs=None, expected=None, provider='cpu', rtol=None, "
+    "atol=None, min_snr=None, junit=None, html=None, weights=None, missing_weights='error', "
+    f"{READING}, target=None, {COMPILING})",
     "inspect": f"(source, *, weights=None, {READING}, save_weights=None)",
 }
 JSON_KEYS = {
@@ -68,6 +74,8 @@ def test_python_names():
     assert set(ir2onnx.__all__) == {"Error", *SIGNATURES}
     members = {name for name in vars(Session) if not name.startswith("_")}
     assert members == {"inputs", "outputs", "labels", "state", "reset", "close"}
+    assert {name for name in vars(Report) if not name.startswith("_")} == {"ok", "to_dict"}
+    assert testing.__all__ == ["assert_parity"]
 
 
 @pytest.mark.parametrize("name", SIGNATURES)

@@ -38,6 +38,15 @@ def test_commands(command):
     assert (result.status, result.err) == (0, "")
 
 
+def test_the_parity_page():
+    for command in "".join(blocks("parity.md", "sh")).splitlines():
+        assert invoke(*shlex.split(command)[1:]).status == 0
+    names = {}
+    exec("".join(blocks("parity.md", "python")), names)
+    names["test_the_model"]()
+    assert names["report"].ok
+
+
 def test_python():
     ir2onnx.convert(saved("decoder.mil", DECODER), "decoder.onnx")
     names = {"prompt": [1, 2]}

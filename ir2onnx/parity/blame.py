@@ -12,7 +12,7 @@ from ir2onnx.options import Provider
 from ir2onnx.parity import changes
 from ir2onnx.parity.findings import Blame, Finding
 from ir2onnx.parity.judging import Judge
-from ir2onnx.parity.models import Model
+from ir2onnx.parity.models import Model, source_name
 from ir2onnx.parity.tolerances import FP32, INT8, Limits
 from ir2onnx.parity.tracing import Step, first_fault, trace
 from irsource.errors import Diagnostics, SourceError
@@ -118,6 +118,11 @@ class Inquiry:
         sites |= {site.name: site for site in self._run.sites}
         change = conversions and changes.find_change(suspects, self._model, *conversions, sites)
         message = "the model differs from what the source gives"
+        lines = {
+            site.span.line for node in suspects if (site := sites.get(source_name(node) or ""))
+        }
+        if fault and len(lines) > 1:
+            message += f", in what it makes of lines {min(lines)} to {max(lines)}"
         return change or _at(fault, "model", message, changes.HINT)
 
     def _in_passes(

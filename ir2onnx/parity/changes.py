@@ -37,12 +37,12 @@ def find_change(
         for name in (name for name in node.input if is_alike or "~" not in name):
             other = twin if is_alike else literal
             if (changed := _changed(name, given, other)) is not None:
-                count = f"{changed.sum()} of {changed.size} values"
+                count = f", in {changed.sum()} of {changed.size} values" * (changed.size > 1)
                 origin = _origin(name, other.weight(name), changed, literal)
                 used = _first_use(origin or name, literal if origin else given, sites)
                 named = origin if origin and "~" not in origin else None
                 subject = f"the weight `{named}`" if named else "a constant of this statement"
-                message = f"{subject} differs between the model and the source, in {count}"
+                message = f"{subject} differs between the model and the source{count}"
                 return Finding("model", message, used or site, HINT, weight=named)
     return None
 

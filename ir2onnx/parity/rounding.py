@@ -53,6 +53,7 @@ class Rounding:
         self._feeds = feeds
         self._precision = precision
         self._is_costly = cost > _COSTLY_BYTES
+        self._hashes: tuple[int, ...] = _HASHES
         self._runs: dict[tuple[float, int], dict[str, Array]] = {}
 
     def explains(self, name: str, got: Array, want: Array, exact: Array) -> bool:
@@ -73,6 +74,7 @@ class Rounding:
             if self._is_as_noisy(got, want, other, exact):
                 return True
             if self._is_costly and count >= 2 and unexplained.sum() > _MANY:
+                self._hashes = _HASHES[:1]  # The run has failed, whatever its other outputs do.
                 break
         return False
 
@@ -87,7 +89,7 @@ class Rounding:
         )
 
     def _outputs(self, name: str) -> Iterator[Array]:
-        for multiplier in _HASHES:
+        for multiplier in self._hashes:
             for noise in self._precision.noise, -self._precision.noise:
                 if (noise, multiplier) not in self._runs:
                     self._runs[noise, multiplier] = self._run(noise, multiplier)

@@ -126,6 +126,18 @@ def test_a_changed_node(kind, network, named):
     assert (found["blame"], found["line"]) == ("model", line_of(NETWORKS[kind], "tanh("))
 
 
+def test_a_model_of_another_source_is_placed_between_two_lines():
+    calls = ["abs(%x)", "nn.relu(%0)", "negative(%1)", "exp(%2)", "add(%3, %x)"]
+    saved("ours.relay", relay("%x: Tensor[(4), float32]", *calls))
+    model = ir2onnx.convert("ours.relay", optimize=False)
+    negation = next(node for node in model.graph.node if node.op_type == "Neg")
+    negation.op_type, negation.name, negation.output[0] = "Identity", f"{negation.name}#1", "other"
+    next(node for node in model.graph.node if node.op_type == "Exp").input[0] = "other"
+    onnx.save(model, "theirs.onnx")
+    found = divergence("ours.relay", "theirs.onnx")
+    assert (found["line"], found["message"][-12:]) == (5, "lines 4 to 5")
+
+
 @pytest.mark.parametrize("batch_bytes", [1, tracing.BATCH_BYTES])
 @pytest.mark.parametrize("name", ["tanh", "sigmoid"])
 def test_a_wrong_lowering(kind, network, name, batch_bytes, monkeypatch):

@@ -23,7 +23,7 @@ from onnxgen.passes.quantization import quantize
 from onnxgen.passes.rotary import fuse_rotary_embedding
 from onnxgen.passes.widening import widen, widen_interface
 from onnxgen.rewriting import Rewriter, Rule
-from onnxgen.targets import blocked, coreml, cuda, cuda_kernels, spectrum
+from onnxgen.targets import blocked, channel_padding, coreml, cuda, cuda_kernels, spectrum
 from onnxgen.targets.attention import (
     multi_head_attention,
     packed_attention,
@@ -102,11 +102,20 @@ def _optimise(rewriter: Rewriter, options: CompileOptions) -> None:
         _run(rewriter, [*CANONICAL, *spectrum.RULES])
     layers = [*SIMPLER, *linear.RULES, *convolution.RULES, attention_forms.regroup_heads]
     _run(rewriter, layers)
+    _run(rewriter, [attention_forms.drop_key_bias])
     rewriter.run(kernels, required=True)
     _run(rewriter, [*layers, *images.RULES])
-    if options.target == "cpu":
-        _run(rewriter, blocked.RULES)
-    _run(rewriter, [*CANONICAL, *folding.RULES])
+    if options.target == "cpu" and options.arithmetic != "fp16":
+        _use_blocked_kernels(rewriter, options)
+    _run(rewriter, [folding.store_small_constant, *folding.RULES])
+
+
+def _use_blocked_kernels(rewriter: Rewriter, options: CompileOptions) -> None:
+    _run(rewriter, [*SIMPLER, blocked.convolve_in_two_dimensions])
+    _run(rewriter, [channel_padding.pad_channels])
+    _run(rewriter, [blocked.convolve_parts_apart, images.mix_channels_before_enlarging])
+    if not options.quantize:  # It takes matrix products only.
+        _run(rewriter, [blocked.feed_forward_as_convolutions, layout.merge_reshapes])
 
 
 def _may_use_fused_opset(rewriter: Rewriter, options: CompileOptions) -> bool:

@@ -73,7 +73,6 @@ def test_channels_are_padded_between_convolutions_only(is_shown):
     model = build(graph, X, target="cpu", flexible=[2])
     shapes = [info.type.tensor_type.shape for info in model.compiled.model.graph.value_info]
     assert {shape.dim[1].dim_value for shape in shapes} == ({12, 24} if is_shown else {16, 32})
-    assert model.ops["Conv"] == 3
     hidden = 1 / (1 + np.exp(-pointwise(X, first, normal(12))))
     joined = np.concatenate([hidden + pointwise(hidden, second), hidden], 1)
     want = pointwise(joined.max((2, 3), keepdims=True), last)

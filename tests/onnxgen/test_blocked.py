@@ -1,0 +1,50 @@
+import numpy as np
+import pytest
+
+from tests.support.graphs import build, normal
+
+
+@pytest.mark.parametrize("group", [1, 2, 16])
+def test_a_convolution_in_time_runs_in_two_dimensions(group):
+    x, weight = normal(2, 16, 9), normal(16, 16 // group, 3)
+
+    def graph(b, x):
+        return b.Conv(x, weight, strides=[2], dilations=[2], pads=[1, 2], group=group)
+
+    model = build(graph, x, target="cpu", flexible=[9])
+    assert model.ops["Unsqueeze"] == (group != 2)
+    padded = np.pad(x, [(0, 0), (0, 0), (1, 2)]).reshape(2, group, -1, 12)
+    frames = np.stack([padded[..., start : start + 5 : 2] for start in range(0, 8, 2)], -1)
+    want = np.einsum("ngckt,gock->ngot", frames, weight.reshape(group, -1, 16 // group, 3))
+    np.testing.assert_allclose(model(x), want.reshape(2, 16, 4), atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("tokens", "is_shown", "convolutions"), [(256, False, 2), (256, True, 0), (8, False, 0)]
+)
+def test_a_long_feed_forward_block_becomes_convolutions(tokens, is_shown, convolutions):
+    x, first, second = normal(1, tokens, 16), normal(16, 1024) / 4, normal(1024, 32) / 32
+
+    def graph(b, x):
+        hidden = b.Relu(b.Add(b.MatMul(x, first), normal(1024)))
+        return [b.MatMul(hidden, second), hidden if is_shown else x]
+
+    model = build(graph, x, target="cpu")
+    assert model.ops["Conv"] == convolutions
+    np.testing.assert_allclose(
+        model(x)[0], np.maximum(x @ first + normal(1024), 0) @ second, atol=1e-4
+    )
+
+
+@pytest.mark.parametrize("is_shown", [False, True])
+def test_joined_inputs_are_convolved_apart(is_shown):
+    x, y, weight, bias = normal(1, 16, 3, 3), normal(1, 32, 3, 3), normal(5, 48, 3, 3), normal(5)
+
+    def graph(b, x, y):
+        joined = b.concat([x, y], 1)
+        return [b.Conv(joined, weight, bias), joined if is_shown else x]
+
+    model = build(graph, x, y, target="cpu")
+    assert model.ops["Concat"] == is_shown
+    want = (np.concatenate([x, y], 1) * weight).sum((1, 2, 3)) + bias
+    np.testing.assert_allclose(model(x, y)[0].ravel(), want, atol=1e-4)

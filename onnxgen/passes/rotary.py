@@ -68,6 +68,8 @@ def fuse_rotary_embedding(b: Builder, node: Node) -> Value | Declined | None:
 def _rotary(b: Builder, node: Node, x: Value, cos: Value, sin: Value) -> Value | Declined:
     if x.rank != 4 or node.output.rank != 4 or x.dtype not in (F16, F32):
         return Declined("it is not applied to a rank-4 tensor of fp16 or fp32")
+    if node.output.size == 0:
+        return Declined("it is empty")
     if not (_has_equal_halves(cos) and _has_equal_halves(sin)):
         return Declined("the two halves of its tables cannot be proven equal")
     dims = node.output.dims

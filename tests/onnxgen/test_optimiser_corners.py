@@ -81,6 +81,16 @@ def test_norm_of_nothing(graph):
     assert build(graph, normal(3, 0))(normal(3, 0)).shape == (3, 0)
 
 
+def test_rotary_embedding_of_no_heads():
+    def graph(b, x):
+        turned = b.concat([b.Neg(b.slice(x, 3, 2, 4)), b.slice(x, 3, 0, 2)], 3)
+        table = np.tile(normal(3, 1, 2), 2)
+        return b.Add(b.Mul(x, np.cos(table)), b.Mul(turned, np.sin(table)))
+
+    x = normal(2, 3, 0, 4)
+    assert build(graph, x)(x).shape == x.shape
+
+
 def test_norm_of_a_scalar():
     model = build(lambda b, x: b.Div(x, b.Sqrt(b.Add(b.ReduceMean(b.Mul(x, x)), 7))), F32.type(3))
     assert model(F32.type(3)) == 0.75

@@ -1,0 +1,43 @@
+"""Seeded random programs: a few motifs and single operators, one after another."""
+
+from contextlib import suppress
+from functools import partial
+
+from tests.support import attention_motifs, image_motifs, motifs
+from tests.support.sketches import Sketch, Unfit
+
+SINGLE_STEPS = [motifs.elementwise, motifs.along_axis, motifs.views, motifs.cut_or_grow]
+MOTIFS = [
+    *SINGLE_STEPS * 3,
+    *[attention_motifs.attention] * 5,
+    *[motifs.norm, motifs.dense_layer, motifs.split_and_join] * 2,
+    attention_motifs.rotary,
+    *[image_motifs.convolution, image_motifs.image_block] * 2,
+    image_motifs.blocked,
+    motifs.feed_forward,
+    motifs.gelu,
+    motifs.integers,
+    motifs.hard_sigmoid,
+    motifs.residual_norm,
+    motifs.softmax,
+]
+
+
+def _grow(s, x, steps):
+    for _ in range(20 * steps):
+        motif = s.pick(*MOTIFS)
+        if s.chance(0.1):
+            motif = partial(s.pick(motifs.branch, motifs.loop), motif=partial(_grow, steps=2))
+        with suppress(Unfit):
+            x, steps = motif(s, x), steps - 1
+        if not steps:
+            break
+    return x
+
+
+def sketch(seed, source_format):
+    s = Sketch(seed, source_format)
+    x = s.input([s.size() for _ in range(s.pick(1, 2, 3, 3, 3, 4, 4, 5))])
+    y = s.unary("identity", _grow(s, x, s.pick(1, 2, 3, 5)))
+    s.main.results = list(dict.fromkeys([y, *s.main.results]))
+    return s

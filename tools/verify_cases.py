@@ -45,6 +45,8 @@ def commands(folder: Path, options: argparse.Namespace) -> Iterator[list[str]]:
 def passes(folder: Path, words: list[str], verbose: bool) -> bool:
     with chdir(folder), redirect_stdout(io.StringIO()) as log, redirect_stderr(log):
         status = ir2onnx(words)
+    if status > 128:  # A signal, which the command has caught.
+        sys.exit(status)
     if status or verbose:
         print(f"{folder.name}: exit {status}: {shlex.join(words)}\n{log.getvalue()}", flush=True)
     return status == 0

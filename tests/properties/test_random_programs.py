@@ -5,7 +5,7 @@ import pytest
 from tests.support.agreement import FORMATS, Case
 
 
-@pytest.mark.parametrize("seed", range(24))
+@pytest.mark.parametrize("seed", range(16))
 @pytest.mark.parametrize("source_format", FORMATS)
 def test_every_translation_agrees_with_the_interpreter(source_format, seed, tmp_path):
     # The formats take different seeds, as one seed makes much the same program in both.

@@ -156,12 +156,18 @@ def crop_resize(
     result = np.empty((len(corners), x.shape[1], target_height, target_width), x.dtype)
     images = range(len(corners)) if box_indices is None else box_indices
     for patch, image, ((top, left), (bottom, right)) in zip(result, images, corners, strict=True):
-        rows = top + _grid(bottom - top, target_height, sampling_mode)
-        columns = left + _grid(right - left, target_width, sampling_mode)
+        rows = _box_grid(top, bottom, target_height, sampling_mode)
+        columns = _box_grid(left, right, target_width, sampling_mode)
         patch[...] = _interpolated(_interpolated(x[image], -2, rows), -1, columns)
         patch[:, _outside(rows, limits[0])] = pad_value
         patch[:, :, _outside(columns, limits[1])] = pad_value
     return result
+
+
+def _box_grid(start: float, end: float, count: int, mode: Sampling) -> Array:
+    """The box is resized as an image of its own, so no position leaves it. It may be flipped."""
+    span = abs(end - start)
+    return np.asarray(start + np.sign(end - start) * _grid(span, count, mode).clip(0, span))
 
 
 def _outside(positions: Array, last: int) -> Array:

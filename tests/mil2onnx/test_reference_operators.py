@@ -148,6 +148,8 @@ CASES = [
          interpolation_mode="NEAREST_NEIGHBOR"),
     case("crop_resize", [[[[7.0, -1.0]]]], x=GRID, boxes=[[1.0, 3.0, 1.0, 4.0]], target_width=2,
          sampling_mode="ALIGN_CORNERS", pad_value=-1.0),
+    case("crop_resize", [[[[0.0, 0.5, 1.0, 1.0]]]], x=PAIR, boxes=[[0.0, 0.0, 0.0, 1.0]],
+         target_width=4, pad_value=-1.0),
     case("crop_resize", [[[[[7.5]]]]], "ios15", x=GRID,
          roi=np.float32([1, 1, 2, 2]).reshape(1, 1, 4, 1, 1),
          sampling_mode="ALIGN_CORNERS"),

@@ -22,7 +22,7 @@ from onnxgen.passes.narrowing import narrow
 from onnxgen.passes.quantization import quantize
 from onnxgen.passes.rotary import fuse_rotary_embedding
 from onnxgen.passes.widening import widen, widen_interface
-from onnxgen.rewriting import Rewriter, Rule
+from onnxgen.rewriting import Rewriter, Rule, withheld
 from onnxgen.targets import blocked, channel_padding, coreml, cuda, cuda_kernels, spectrum
 from onnxgen.targets.attention import (
     multi_head_attention,
@@ -88,15 +88,18 @@ def _run(rewriter: Rewriter, rules: list[Rule]) -> None:
 
 def _optimise(rewriter: Rewriter, options: CompileOptions) -> None:
     _run(rewriter, CANONICAL)
-    has_fused_opset = _may_use_fused_opset(rewriter, options)
-    kernels = _attention_kernels(options, has_fused_opset)
+    obstacle = _fused_opset_obstacle(rewriter, options)
+    kernels = _attention_kernels(options, has_fused_opset=obstacle is None)
     fusions = [*CANONICAL, *activations.RULES, *norms.RULES]
-    late_fusions = [norms.fuse_rms_norm, fuse_rotary_embedding] if has_fused_opset else []
-    if kernels:
-        late_fusions += [fuse_attention, *attention_forms.RULES]
+    for entry in norms.fuse_rms_norm, fuse_rotary_embedding:
+        fusions.append(withheld(entry, obstacle) if obstacle else entry)
+    if obstacle and not kernels:
+        fusions.append(withheld(fuse_attention, obstacle))
+    else:
+        fusions += [fuse_attention, *attention_forms.RULES]
     # Blocked and channels-last layouts can hide a pattern until their transposes are gone.
     for _ in range(2):
-        _run(rewriter, [*fusions, *late_fusions])
+        _run(rewriter, fusions)
         _run(rewriter, SIMPLER)
     if options.target == "cpu":
         _run(rewriter, [*CANONICAL, *spectrum.RULES])
@@ -118,12 +121,14 @@ def _use_blocked_kernels(rewriter: Rewriter, options: CompileOptions) -> None:
         _run(rewriter, [blocked.feed_forward_as_convolutions, layout.merge_reshapes])
 
 
-def _may_use_fused_opset(rewriter: Rewriter, options: CompileOptions) -> bool:
+def _fused_opset_obstacle(rewriter: Rewriter, options: CompileOptions) -> str | None:
+    """Why the model cannot hold the standard fused operators, if it cannot."""
     if options.target == "coreml":
-        return False
+        return "the Core ML provider has no such operator"
     if options.opset is not None:
-        return options.opset >= FUSED_OPSET
-    return not lost_kernels(rewriter.b.main, options.target, FUSED_OPSET)
+        return None if options.opset >= FUSED_OPSET else f"it needs --opset {FUSED_OPSET}"
+    lost = lost_kernels(rewriter.b.main, options.target, FUSED_OPSET)
+    return f"it needs opset {FUSED_OPSET}, where {lost[0].op} has no kernel" if lost else None
 
 
 def _attention_kernels(options: CompileOptions, has_fused_opset: bool) -> list[Rule]:

@@ -45,6 +45,15 @@ def rule(*roots: str, fusion: str | None = None) -> Callable[[RuleFunction], Rul
     return lambda function: Rule(function, frozenset(roots), fusion)
 
 
+def withheld(entry: Rule, reason: str) -> Rule:
+    """A rule that only reports, for --explain, where `entry` would have fired."""
+
+    def report(b: Builder, node: Node) -> Outcome:
+        return entry.function(b, node) and Declined(reason)
+
+    return Rule(report, entry.roots, entry.fusion)
+
+
 @dataclass(frozen=True)
 class Decision:
     """`reason` is None for a fusion that was made."""

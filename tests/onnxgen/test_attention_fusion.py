@@ -355,3 +355,16 @@ def test_a_key_bias_is_dropped_unless_the_keys_have_another_user(is_shown):
     (layer,) = (node for node in model.compiled.model.graph.node if node.op_type == "Gemm")
     assert len(layer.input) == 2 + is_shown
     np.testing.assert_allclose(model(Q, K, V)[0], attend(Q, K @ weight + bias, V), atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("options", "reason"),
+    [
+        ({"opset": 21}, "it needs --opset 23"),
+        ({"target": "coreml"}, "the Core ML provider has no such operator"),
+    ],
+)
+def test_a_target_without_the_kernel_says_so(options, reason):
+    model = build(plain, Q, K, V, **options)
+    assert (kernels(model), model.declined) == (0, [reason])
+    np.testing.assert_allclose(model(Q, K, V), attend(Q, K, V), atol=1e-5)

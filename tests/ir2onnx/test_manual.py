@@ -38,6 +38,25 @@ def test_commands(command):
     assert (result.status, result.err) == (0, "")
 
 
+def test_the_readme():
+    lines = "".join(blocks("../README.md", "sh")).splitlines()
+    commands = [shlex.split(part, comments=True) for line in lines for part in line.split("&&")]
+    assert [invoke(*words[1:]).status for words in commands if words[0] == "ir2onnx"] == [0] * 6
+    names = {}
+    exec("".join(blocks("../README.md", "python")), names)
+    assert names["hidden"].shape == (1, 3, 4)
+
+
+@pytest.mark.parametrize(
+    "page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda page: page.name
+)
+def test_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+        text = (page.parent / path if path else page).read_text("utf-8")
+        titles = re.findall(r"^#+ (.*)", text.lower().replace(" ", "-").replace("#-", "# "), re.M)
+        assert not anchor or anchor in titles, f"{path}#{anchor}"
+
+
 def test_the_parity_page():
     for command in "".join(blocks("parity.md", "sh")).splitlines():
         assert invoke(*shlex.split(command)[1:]).status == 0

@@ -130,6 +130,7 @@ def cut_or_grow(s, x):
 
 
 def padded(s, x, pads):
+    require(len(pads) == x.rank)
     dims = [size + sum(pair) for size, pair in zip(x.dims, pads, strict=True)]
     return s.emit("pad", [x], dims, pads=pads, value=s.pick(0, 0, 0, 1))
 

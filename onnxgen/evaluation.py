@@ -205,6 +205,8 @@ class _Undecided(Exception):
 
 
 def _divide_sizes(a: dims.Dim, b: dims.Dim) -> dims.Dim:
+    if a == b != 0:  # Should both be 0 at run time, the source has no result either.
+        return 1
     if not (dims.at_least(a, 0) and dims.at_least(b, 1)):
         raise _Undecided
     return a // b

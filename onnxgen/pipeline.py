@@ -13,6 +13,7 @@ from onnxgen.passes import (
     images,
     layout,
     linear,
+    masks,
     norms,
     sinking,
 )
@@ -96,7 +97,7 @@ def _optimise(rewriter: Rewriter, options: CompileOptions) -> None:
     if obstacle and not kernels:
         fusions.append(withheld(fuse_attention, obstacle))
     else:
-        fusions += [fuse_attention, *attention_forms.RULES]
+        fusions += [*masks.RULES, fuse_attention, *attention_forms.RULES]
     # Blocked and channels-last layouts can hide a pattern until their transposes are gone.
     for _ in range(2):
         _run(rewriter, fusions)

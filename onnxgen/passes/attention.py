@@ -57,6 +57,11 @@ def fuse_attention(b: Builder, node: Node) -> Value | Declined | None:
     query, key = (heads.like_scores(b.cast(x, dtype)) for x in (query, key))
     query = b.expand(query, [*query.dims[:2], rows if match.keys_last else columns, query.dims[3]])
     value = heads.whole(value, node.output.dims[:-2])
+    for gain in match.gains:
+        factor = heads.mask(gain.value, gain.view)
+        if factor is None or factor.dims[-1] != 1 or factor.dtype != dtype:
+            return Declined("a tensor multiplies the scores that cannot scale the queries instead")
+        query = b.op(gain.op, query, factor)
     masks = _combine_masks(b, match, heads, query)
     if isinstance(masks, Declined):
         return masks

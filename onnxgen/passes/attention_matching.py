@@ -35,6 +35,15 @@ class Fill:
     view: View
 
 
+@dataclass(frozen=True)
+class Gain:
+    """`op`, Mul or Div, applies a tensor to the unmasked scores, such as a scale for each head."""
+
+    op: str
+    value: Value
+    view: View
+
+
 @dataclass
 class Match:
     """`keys_last` says which way round the first product is; `side` is the softmax's in the second.
@@ -49,6 +58,7 @@ class Match:
     side: int
     scale: float = 1.0
     keys_last: bool = True
+    gains: list[Gain] = field(default_factory=list)
     masks: list[Bias | Fill] = field(default_factory=list)
     zeroed: Fill | None = None
     unmasked_sizes: dict[tuple[float, ...], Dim] = field(default_factory=dict)
@@ -71,7 +81,9 @@ def _carriers(node: Node) -> list[int]:
         return [node.inputs.index(step.value)]
     if node.op == "Where":
         return [side for side in (1, 2) if scalar_of(node[3 - side]) is not None]
-    return {"Add": [0, 1], "Sub": [0], **{op: [0] for op in VIEWS}}.get(node.op, [])
+    if node.op in ("Add", "Mul"):
+        return [0, 1]
+    return [0] if node.op in ("Sub", "Div", *VIEWS) else []
 
 
 def _path(value: Value, goal: str, residual: bool = True) -> tuple[Node, list[Hop]] | None:
@@ -83,7 +95,8 @@ def _path(value: Value, goal: str, residual: bool = True) -> tuple[Node, list[Ho
             continue
         if current.made_by(goal):
             return node, hops
-        if residual or node.op not in ("Add", "Sub"):
+        is_gain = node.op in ("Mul", "Div") and not affine_step(node)
+        if residual or not (is_gain or node.op in ("Add", "Sub")):
             pending += [(node[index], [(node, index), *hops]) for index in _carriers(node)]
     return None
 
@@ -140,6 +153,10 @@ def _follow(match: Match, node: Node, index: int) -> Declined | None:
         number = scalar_of(node[3 - index])
         assert number is not None
         match.masks.append(Fill(node[0], index == 1, number, match.view))
+    elif node.op in ("Mul", "Div"):
+        if match.masks:
+            return Declined("a tensor multiplies the scores after a mask")
+        match.gains.append(Gain(node.op, node[1 - index], match.view))
     else:
         match.masks.append(Bias(node[1 - index], 1 if node.op == "Add" else -1, match.view))
     return None
@@ -151,12 +168,21 @@ def _follow_broadcast(match: Match, node: Node) -> Declined | None:
     view = View(((),) * (len(dims) - len(match.view.axes)) + match.view.axes)
     for axis, (factors, size) in enumerate(zip(view.axes, dims, strict=True)):
         if view.dims[axis] != size:
+            if not factors and _is_unit_batch_axis(match, view, axis):
+                factors = (Factor(1, (axis,)),)
             if len(factors) != 1:
                 return Declined("a mask is larger than the scores")
             match.unmasked_sizes.setdefault(factors[0].path, factors[0].size)
             view = view.with_axis(axis, (Factor(size, factors[0].path),))
     match.view = view
     return None
+
+
+def _is_unit_batch_axis(match: Match, view: View, axis: int) -> bool:
+    """Whether `axis` is also a leading axis of the first product, and of size 1 there."""
+    dims = match.first.output.dims
+    is_in_place = all(f.path[0] == i for i, factors in enumerate(view.axes) for f in factors)
+    return is_in_place and len(view.axes) == len(dims) and axis < len(dims) - 2
 
 
 def _follow_probabilities(match: Match, node: Node, index: int) -> Declined | None:

@@ -368,3 +368,70 @@ def test_a_target_without_the_kernel_says_so(options, reason):
     model = build(plain, Q, K, V, **options)
     assert (kernels(model), model.declined) == (0, [reason])
     np.testing.assert_allclose(model(Q, K, V), attend(Q, K, V), atol=1e-5)
+
+
+@TARGETS
+@pytest.mark.parametrize("spelling", [plain, folded_heads])
+@pytest.mark.parametrize("op", ["Mul", "Div"])
+@pytest.mark.parametrize(
+    ("shape", "fuses"), [((HEADS, 1, 1), True), ((BATCH, 1, QUERIES, 1), True), ((KEYS,), False)]
+)
+def test_a_tensor_that_scales_whole_rows_of_scores(shape, fuses, op, spelling, target):
+    def graph(b, q, k, v, gain):
+        return spelling(b, q, k, v, edit=lambda s: b.Where(KEPT, b.op(op, s, gain), -1e4))
+
+    gain = np.exp(normal(*shape)) * np.sign(normal(*shape, seed=1))
+    factor = gain if op == "Mul" else 1 / gain
+    model = build(graph, Q, K, V, gain, target=target)
+    assert kernels(model) == fuses
+    want = attend(Q, K, V, lambda s: np.where(KEPT, s * factor, -1e4))
+    np.testing.assert_allclose(model(Q, K, V, gain), want, atol=2e-5)
+
+
+def test_a_tensor_that_scales_the_mask_too_is_declined():
+    gain, mask = normal(HEADS, 1, 1), normal(KEYS)
+    model = build(lambda b, *x: plain(b, *x, edit=lambda s: b.Mul(b.Add(s, mask), gain)), Q, K, V)
+    assert model.declined == ["a tensor multiplies the scores after a mask"]
+    want = attend(Q, K, V, lambda s: (s + mask) * gain)
+    np.testing.assert_allclose(model(Q, K, V), want, atol=1e-5)
+
+
+@pytest.mark.parametrize(("last", "fuses"), [(-1e9, True), (0, False)])
+def test_a_fill_that_is_stored_at_full_size(last, fuses):
+    fill = np.full((BATCH, HEADS, QUERIES, KEYS), -1e9, F32)
+    fill[0, -1, 1, -1] = last
+    kept = np.broadcast_to(KEPT, fill.shape)
+    model = build(lambda b, *x: plain(b, *x, edit=lambda s: b.Where(kept, s, fill)), Q, K, V)
+    assert kernels(model) == fuses
+    want = attend(Q, K, V, lambda s: np.where(KEPT, s, fill))
+    np.testing.assert_allclose(model(Q, K, V), want, atol=1e-5)
+
+
+@pytest.mark.parametrize("flexible", [(), (KEYS,)])
+@pytest.mark.parametrize(("level", "fuses"), [(1, True), (0.9999, False)])
+def test_masking_by_multiplication(level, fuses, flexible):
+    table = np.tri(QUERIES, KEYS + 2, dtype=F32) * level
+
+    def graph(b, q, k, v):
+        flags = b.slice(b.constant(table), 1, 0, k.dims[1])
+        hidden = b.Mul(b.Sub(1.0, flags), 1e4)
+        return plain(b, q, k, v, edit=lambda s: b.Sub(b.Mul(s, flags), hidden))
+
+    model, flags = build(graph, Q, K, V, flexible=flexible), table[:, :KEYS]
+    assert kernels(model) == fuses
+    want = attend(Q, K, V, lambda s: s * flags - (1 - flags) * 1e4)
+    np.testing.assert_allclose(model(Q, K, V), want, atol=1e-5)
+
+
+@TARGETS
+def test_a_mask_of_unknown_sizes_on_a_batch_of_one(target):
+    def graph(b, q, k, v):
+        mask = b.input("mask", F32, [None] * 4)
+        return plain(b, q, k, v, edit=lambda scores: b.Add(scores, mask))
+
+    single = Q[:1], K[:1], V[:1]
+    model = build(graph, *single, target=target)
+    assert kernels(model) == 1
+    for mask in normal(1, 1, 1, KEYS), normal(3, HEADS, QUERIES, KEYS):
+        want = attend(*(np.repeat(x, len(mask), 0) for x in single), mask.__add__)
+        np.testing.assert_allclose(model(*single, mask), want, atol=1e-5)

@@ -16,6 +16,7 @@ from mil2onnx.model import Function, Model, blank_port
 from mil2onnx.ports import pin_shapes, port_of, require_shapes, tie_enumerated
 from mil2onnx.stripped import recover
 from mil2onnx.syntax import Block, Constant, ListType, Program, Ref, Statement, TensorType
+from mil2onnx.understated import forget_understated_shapes
 
 
 def read(path: Path, options: ReadOptions, diagnostics: Diagnostics) -> Program:
@@ -24,6 +25,7 @@ def read(path: Path, options: ReadOptions, diagnostics: Diagnostics) -> Program:
         name = model.choose(options.function)
         function = model.functions[name]
         body = resolve_names(map_statements(function.body, _without_dictionaries))
+        body = forget_understated_shapes(body)
         body = pin_shapes(body, function.ports, options.input_shapes, diagnostics)
         body = _cut(body, function, options.outputs, diagnostics)
         body, weight_files = bind_weights(body, folder, options)

@@ -34,7 +34,7 @@ def convolve_in_two_dimensions(b: Builder, node: Node) -> Value | None:
         is_depthwise or attrs.get("group", 1) == 1
     ):
         return None
-    lifted = {
+    lifted: dict[str, list[int]] = {
         name: [1, *attrs[name]]
         for name in ("strides", "dilations", "kernel_shape")
         if name in attrs

@@ -15,6 +15,7 @@ from onnxgen.targets.channel_padding import is_plain_convolution
 # The widest block, that of AVX-512.
 WHOLE_BLOCKS = 16
 # As measured: with fewer, reordering the ends costs more than the kernel saves.
+LEAST_POSITIONS = 8
 LEAST_TOKENS = 256
 LEAST_HIDDEN = 1024
 MOST_PARTS = 4
@@ -28,6 +29,8 @@ def _fills_blocks(*channels: Dim) -> bool:
 def convolve_in_two_dimensions(b: Builder, node: Node) -> Value | None:
     x, weight, attrs = node[0], node[1], node.attrs
     if x.rank != 3 or x.dtype != F32 or not all(value.is_constant for value in node.operands[1:]):
+        return None
+    if at_least(LEAST_POSITIONS - 1, node.output.dims[2]):
         return None
     is_depthwise = attrs.get("group", 1) == x.dims[1] == weight.dims[0]
     if not _fills_blocks(x.dims[1], weight.dims[0]) or not (

@@ -17,15 +17,13 @@ from onnxgen.dims import Dim, Dims, differ, product
 from onnxgen.dtypes import BOOL, F16, F32, U8
 from onnxgen.evaluation import small_contents
 from onnxgen.graph import FUSED, Node, Value
-from onnxgen.passes.attention_matching import Bias, Fill, Match, find_attention
+from onnxgen.passes.attention_matching import ABSORBING, Bias, Fill, Match, find_attention
 from onnxgen.rewriting import Declined, rule
 from onnxgen.views import View, size_of
 
 ATTENTION = f"{FUSED}Attention"
 # A score this low has no weight beside any ordinary one.
 MASKED = -1e4
-# Adding an ordinary score to this does not change it.
-ABSORBING = -1e12
 # In fp32, this rounds away scores of up to 32.
 BLURRING = -1e9
 LARGEST_MASK_READ = 1 << 24
@@ -173,21 +171,30 @@ def _combine_masks(
         if x is None:
             return Declined("a mask's sizes cannot be proven to fit the scores")
         if isinstance(mask, Bias):
+            x = x if mask.floor == -math.inf else b.Max(x, mask.floor)
             x, visible = _in_type_of(b, x if mask.scale == 1 else b.Mul(x, mask.scale), query)
             bias = b.Add(bias, x) if bias else x
         else:
-            is_infinite = is_layered and mask.number == -math.inf
-            lowest = -math.inf if is_infinite else float(np.finfo(query.dtype).min)
-            choices = [bias or b.scalar(0, query), b.scalar(max(mask.number, lowest), query)]
-            bias = b.Where(x, *(choices if mask.keep_when else choices[::-1]))
             visible = x if mask.keep_when else b.Not(x)
+            fill = b.scalar(max(mask.number, float(np.finfo(query.dtype).min)), query)
+            if is_layered and mask.number == -math.inf:
+                fill = b.scalar(-math.inf, query)
+                # A row without keys is NaN in the source, often as fp16 overflowed a finite fill.
+                if mask is match.masks[-1]:
+                    fill = b.Where(b.cast(_any_in_row(b, visible), BOOL), fill, b.scalar(0, query))
+            choices = [bias or b.scalar(0, query), fill]
+            bias = b.Where(x, *(choices if mask.keep_when else choices[::-1]))
         kept = b.And(kept, visible) if kept and visible else kept or visible
     if kept is None:
         return bias, None
     known = small_contents(kept, LARGEST_MASK_READ)
     if known is not None and known.astype(BOOL).any(axis=-1).all():
         return bias, None
-    return bias, b.cast(b.reduce("ReduceMax", b.cast(kept, U8), [-1]), query.dtype)
+    return bias, b.cast(_any_in_row(b, kept), query.dtype)
+
+
+def _any_in_row(b: Builder, flags: Value) -> Value:
+    return b.reduce("ReduceMax", b.cast(flags, U8), [-1])
 
 
 def _in_type_of(b: Builder, bias: Value, query: Value) -> tuple[Value, Value | None]:

@@ -75,7 +75,7 @@ def regroup_heads(b: Builder, node: Node) -> Value | None:
     batch with many heads.
     """
     query, bias = node[0], node.optional(3)
-    view = trace(query).view
+    view = trace(node[1] if query.dims[2] == 1 else query).view
     leading, sequence = view.axes[0] + view.axes[1], view.axes[2]
     if not sequence or query.dims[1] != node[1].dims[1] or view.is_reshape:
         return None

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+import math
+from dataclasses import dataclass, field, replace
 
-from onnxgen.dims import Dim
+from onnxgen.dims import Dim, product
 from onnxgen.graph import Node, Value
 from onnxgen.passes.algebra import affine_step, scalar_of
 from onnxgen.passes.tracing import VIEWS, advance
@@ -12,17 +13,20 @@ from onnxgen.rewriting import Declined
 from onnxgen.views import Factor, View, size_of
 
 LONGEST_PATH = 14
+# Adding an ordinary score to this does not change it.
+ABSORBING = -1e12
 # A node, and which of its inputs carries the scores.
 Hop = tuple[Node, int]
 
 
 @dataclass(frozen=True)
 class Bias:
-    """`scale * value` is added to the scores, which at that point have the layout `view`."""
+    """`scale * max(value, floor)` is added to the scores, which there have the layout `view`."""
 
     value: Value
     scale: float
     view: View
+    floor: float = -math.inf
 
 
 @dataclass(frozen=True)
@@ -66,11 +70,31 @@ class Match:
     def rescale(self, factor: float) -> None:
         self.scale *= factor
         self.masks = [
-            Bias(mask.value, mask.scale * factor, mask.view)
+            replace(mask, scale=mask.scale * factor)
             if isinstance(mask, Bias)
             else Fill(mask.condition, mask.keep_when, mask.number * factor, mask.view)
             for mask in self.masks
         ]
+
+    def undo_broadcasts(self) -> None:
+        """For when the scores prove to be as many as at first, so that no mask enlarged them."""
+
+        def restored(view: View) -> View:
+            sizes = self.unmasked_sizes
+            return View(
+                tuple(
+                    tuple(f._replace(size=sizes.get(f.path, f.size)) for f in axis)
+                    for axis in view.axes
+                )
+            )
+
+        used = [gain.view for gain in self.gains] + [mask.view for mask in self.masks]
+        views = [restored(view) for view in (self.view, *used)]
+        sizes = {product(view.dims) for view in views}
+        if sizes == {self.first.output.size} and 1 not in self.unmasked_sizes.values():
+            self.gains = [replace(gain, view=restored(gain.view)) for gain in self.gains]
+            self.masks = [replace(mask, view=restored(mask.view)) for mask in self.masks]
+            self.view, self.unmasked_sizes = views[0], {}
 
 
 def _carriers(node: Node) -> list[int]:
@@ -81,6 +105,9 @@ def _carriers(node: Node) -> list[int]:
         return [node.inputs.index(step.value)]
     if node.op == "Where":
         return [side for side in (1, 2) if scalar_of(node[3 - side]) is not None]
+    if node.op == "Max" and len(node.inputs) == 2:
+        floors = [scalar_of(node[1 - side]) or 0 for side in (0, 1)]
+        return [side for side in (0, 1) if floors[side] <= ABSORBING]
     if node.op in ("Add", "Mul"):
         return [0, 1]
     return [0] if node.op in ("Sub", "Div", *VIEWS) else []
@@ -135,6 +162,8 @@ def _match(second: Node, side: int, softmax: Node, after: list[Hop]) -> Match | 
 
 def _follow(match: Match, node: Node, index: int) -> Declined | None:
     if node.op in VIEWS:
+        if match.unmasked_sizes and node.output.size == match.first.output.size:
+            match.undo_broadcasts()
         view = advance(match.view, node)
         sizes = [size_of(match.view.from_axis(axis)) for axis in range(match.first.output.rank)]
         if view is None or not view.keeps_axes_of(sizes):
@@ -153,12 +182,25 @@ def _follow(match: Match, node: Node, index: int) -> Declined | None:
         number = scalar_of(node[3 - index])
         assert number is not None
         match.masks.append(Fill(node[0], index == 1, number, match.view))
+    elif node.op == "Max":
+        return _follow_floor(match, scalar_of(node[1 - index]) or 0)
     elif node.op in ("Mul", "Div"):
         if match.masks:
             return Declined("a tensor multiplies the scores after a mask")
         match.gains.append(Gain(node.op, node[1 - index], match.view))
     else:
         match.masks.append(Bias(node[1 - index], 1 if node.op == "Add" else -1, match.view))
+    return None
+
+
+def _follow_floor(match: Match, floor: float) -> Declined | None:
+    """Only a mask can take a score this low, so the floor may as well be the mask's."""
+    if floor == -math.inf or not match.masks:
+        return None
+    mask, *others = match.masks
+    if others or not isinstance(mask, Bias) or mask.scale != 1:
+        return Declined("the scores are clamped after a mask that is not simply added")
+    match.masks = [replace(mask, floor=max(floor, mask.floor))]
     return None
 
 

@@ -435,3 +435,50 @@ def test_a_mask_of_unknown_sizes_on_a_batch_of_one(target):
     for mask in normal(1, 1, 1, KEYS), normal(3, HEADS, QUERIES, KEYS):
         want = attend(*(np.repeat(x, len(mask), 0) for x in single), mask.__add__)
         np.testing.assert_allclose(model(*single, mask), want, atol=1e-5)
+
+
+@TARGETS
+@pytest.mark.parametrize("is_added", [True, False])
+def test_a_mask_with_sizes_of_its_own_between_two_reshapes(is_added, target):
+    def graph(b, q, k, v):
+        mask = b.input("mask", F32, [None, 1, None, None])
+        edit = b.Add if is_added else lambda s, m: b.Where(b.Greater(m, 0.0), s, -1e9)
+        return folded_heads(b, q, k, v, edit=lambda scores: edit(scores, mask))
+
+    model = build(graph, Q, K, V, target=target, flexible=[BATCH, QUERIES, KEYS])
+    assert kernels(model) == 1
+    for mask in normal(1, 1, 1, KEYS), normal(BATCH, 1, QUERIES, KEYS), normal(1, 1, QUERIES, 1):
+        edit = mask.__add__ if is_added else lambda s, m=mask: np.where(m > 0, s, -1e9)
+        np.testing.assert_allclose(model(Q, K, V, mask), attend(Q, K, V, edit), atol=1e-5)
+
+
+@TARGETS
+@pytest.mark.parametrize(("floor", "fuses"), [(float(np.finfo(F32).min), True), (-1.0, False)])
+def test_masked_scores_that_are_clamped(floor, fuses, target):
+    def graph(b, q, k, v, mask):
+        return plain(b, q, k, v, edit=lambda scores: b.Max(b.Add(scores, mask), floor))
+
+    mask = np.where(KEPT, 0, -np.inf).astype(F32)
+    model = build(graph, Q, K, V, mask, target=target)
+    assert kernels(model) == fuses
+    want = attend(Q, K, V, lambda scores: np.maximum(scores + mask, floor))
+    np.testing.assert_allclose(model(Q, K, V, mask), want, atol=1e-5)
+
+
+@TARGETS
+def test_an_infinite_fill_after_a_bias_weighs_all_alike_where_no_key_is_left(target):
+    def graph(b, q, k, v, kept):
+        return plain(b, q, k, v, edit=lambda s: b.Where(kept, b.Add(s, bias), -np.inf))
+
+    bias = normal(HEADS, QUERIES, KEYS)
+    want = attend(Q, K, V, lambda s: np.where(KEPT, s + bias, -1e30))
+    model = build(graph, Q, K, V, KEPT, target=target)
+    np.testing.assert_allclose(model(Q, K, V, KEPT), want, atol=1e-5)
+
+
+@TARGETS
+def test_one_query_with_folded_heads_needs_no_transpose(target):
+    q = Q[:, :1].copy()
+    model = build(folded_heads, q, K, V, target=target)
+    assert kernels(model) == 1 and "Transpose" not in model.ops
+    np.testing.assert_allclose(model(q, K, V), attend(q, K, V), atol=1e-5)

@@ -26,7 +26,19 @@ def _sinkable_transpose(value: Value) -> Node | None:
     node = value.made_by("Transpose")
     if node is None or value.is_constant or len(value.uses) > MOST_USERS:
         return None
-    return node if all(user.op in _PASSABLE for user in value.users) else None
+    undo = _inverse(node.attrs["perm"])
+    return node if all(_may_let_pass(user, value, undo) for user in value.users) else None
+
+
+def _may_let_pass(user: Node, value: Value, undo: Sequence[int]) -> bool:
+    """A user cannot, if it joins `value` with a tensor that will never arrive transposed."""
+    if user.op not in ELEMENTWISE:
+        return user.op in _PASSABLE
+    return all(
+        other.made_by(*_PASSABLE) or _is_cheap_to_transpose(other, undo)
+        for other in user.operands
+        if other.dims == value.dims
+    )
 
 
 def _inverse(perm: Sequence[int]) -> list[int]:

@@ -35,6 +35,19 @@ def test_no_transpose_stays_between_channels_last_convolutions():
     np.testing.assert_allclose(model(x), build(graph, x, optimize=False)(x), atol=1e-5)
 
 
+def test_a_transpose_is_not_doubled_when_one_user_cannot_let_it_pass():
+    x, scores = normal(5, 8), normal(8, 5)
+
+    def graph(b, x, scores):
+        x, weights = b.swap_last_axes(x), b.Softmax(scores, axis=1)
+        return [b.Mul(weights, x), b.Mul(weights, b.Mul(x, x))]
+
+    model = build(graph, x, scores)
+    assert model.ops["Transpose"] == 1
+    weights = np.exp(scores) / np.exp(scores).sum(1, keepdims=True)
+    np.testing.assert_allclose(model(x, scores), [weights * x.T, weights * x.T**2], atol=1e-6)
+
+
 def test_norms_and_scales_fold_into_convolutions():
     x, weight = normal(2, 3, 4, 4), normal(3, 3, 1, 1)
     gamma, beta, mean, variance = (np.abs(normal(3, seed=seed)) for seed in range(4))

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -45,7 +46,8 @@ def windows(
     extents = [
         (size - 1) * gap + 1 for size, gap, _ in zip(kernel, dilations, strides, strict=True)
     ]
-    view = sliding_window_view(x, extents, tuple(range(-len(kernel), 0)))  # type: ignore[call-overload]
+    axes: Any = tuple(range(-len(kernel), 0))  # Before 2.4, NumPy's stubs admit one axis only.
+    view = sliding_window_view(x, extents, axes)
     return _on_last_axes(view, [slice(None, None, step) for step in (*strides, *dilations)])
 
 

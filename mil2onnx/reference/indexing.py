@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -85,7 +85,7 @@ def gather(
 
 
 def _along(indices: Array, axis: int) -> tuple[Array, ...]:
-    places = list(np.indices(indices.shape, sparse=True))
+    places: list[Array] = list(np.indices(indices.shape, sparse=True))
     places[axis] = indices
     return tuple(places)
 
@@ -112,7 +112,8 @@ def _scattered(
     if mode == "update":
         result[places] = updates
     else:
-        _COMBINE[mode].at(result, places, updates)
+        index: Any = places  # NumPy's stubs leave out slices, which `at` does take.
+        _COMBINE[mode].at(result, index, updates)
     return result
 
 

@@ -73,7 +73,7 @@ def transpose(x: Array, perm: list[int]) -> Array:
 
 @op("reverse")
 def reverse(x: Array, axes: list[int] | None = None) -> Array:
-    return np.flip(x, axes)
+    return np.flip(x, None if axes is None else tuple(axes))
 
 
 @op("reverse_sequence")

@@ -106,7 +106,7 @@ def take(
 
 
 def _element_places(indices: Array, axis: int) -> tuple[Array, ...]:
-    places = list(np.indices(indices.shape, sparse=True))
+    places: list[Array] = list(np.indices(indices.shape, sparse=True))
     places[axis] = indices.astype(np.int64)
     return tuple(places)
 

@@ -111,7 +111,7 @@ def _optimise(rewriter: Rewriter, options: CompileOptions) -> None:
     _run(rewriter, [*layers, *images.RULES])
     if options.target == "cpu" and options.arithmetic != "fp16":
         _use_blocked_kernels(rewriter, options)
-    _run(rewriter, [folding.store_small_constant, *folding.RULES])
+    _run(rewriter, folding.RULES)
 
 
 def _use_blocked_kernels(rewriter: Rewriter, options: CompileOptions) -> None:

@@ -101,9 +101,8 @@ def drop_key_bias(b: Builder, node: Node) -> Value | None:
     layer, view = plain_gemm(found.base), found.view
     if layer is None or not layer.optional(2) or not view.keeps_axes_of(found.base.dims):
         return None
-    is_exclusive = all(x.has_one_user for x in (found.base, *(n.output for n in found.nodes)))
     if (
-        not is_exclusive
+        not found.is_exclusive
         or node[1] in (node[0], node[2])
         or not set(view.axes[2]) <= set(view.from_axis(0))
     ):

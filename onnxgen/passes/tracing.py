@@ -29,6 +29,11 @@ class Traced:
     view: View
     nodes: tuple[Node, ...]
 
+    @property
+    def is_exclusive(self) -> bool:
+        """Whether the base and each step from it have one user, so that all go when that does."""
+        return self.base.has_one_user and all(node.output.has_one_user for node in self.nodes)
+
 
 # A node as far as views care: its operator, and its permutation or else its result's shape.
 Move = tuple[str, tuple[Any, ...]]

@@ -91,8 +91,7 @@ def packed_attention(b: Builder, node: Node) -> Value | None:
     for operand in node.operands[:3]:
         found = trace(operand)
         layer = plain_gemm(found.base)
-        is_exclusive = all(v.has_one_user for v in (found.base, *(n.output for n in found.nodes)))
-        if layer is None or not is_exclusive or operand.dims != node[0].dims:
+        if layer is None or not found.is_exclusive or operand.dims != node[0].dims:
             return None
         if not found.view.transposed(SWAP_HEADS_AND_SEQUENCE).is_reshape:
             return None

@@ -2,81 +2,31 @@ import numpy as np
 import pytest
 
 from onnxgen.dtypes import F16, F32
+from tests.support.attention import (
+    BATCH,
+    HEADS,
+    KEPT,
+    KEYS,
+    QUERIES,
+    SCALE,
+    TARGETS,
+    WIDTH,
+    K,
+    Q,
+    V,
+    attend,
+    folded_heads,
+    head_by_head,
+    join,
+    kernels,
+    on_heads,
+    plain,
+    softmax_spelt_out,
+    split,
+    split_scales,
+    transposed_products,
+)
 from tests.support.graphs import build, normal
-
-BATCH, HEADS, QUERIES, KEYS, WIDTH = 2, 4, 5, 7, 6
-Q = normal(BATCH, QUERIES, HEADS * WIDTH)
-K, V = (normal(BATCH, KEYS, HEADS * WIDTH, seed=seed) for seed in (1, 2))
-SCALE = 0.3
-TARGETS = pytest.mark.parametrize("target", ["portable", "cpu", "cuda"])
-
-
-def attend(q, k, v, edit=lambda scores: scores, after=lambda weights: weights):
-    """Attention on [batch, length, heads * WIDTH] in fp64."""
-    q, k, v = (x.astype(np.float64).reshape(*x.shape[:2], -1, WIDTH) for x in (q, k, v))
-    k, v = (np.repeat(x, q.shape[2] // x.shape[2], axis=2) for x in (k, v))
-    scores = edit(np.einsum("bshd,bthd->bhst", q, k) * SCALE)
-    weights = np.exp(scores - scores.max(-1, keepdims=True))
-    weights = after(weights / weights.sum(-1, keepdims=True))
-    return np.einsum("bhst,bthd->bshd", weights, v).reshape(*q.shape[:2], -1)
-
-
-def split(b, x):
-    return b.transpose(b.reshape(x, [*x.dims[:2], x.dims[2] // WIDTH, WIDTH]), [0, 2, 1, 3])
-
-
-def join(b, x):
-    return b.reshape(b.transpose(x, [0, 2, 1, 3]), [x.dims[0], x.dims[2], x.dims[1] * WIDTH])
-
-
-def on_heads(b, q, k, v, edit=lambda scores: scores, after=lambda weights: weights):
-    scores = edit(b.Mul(b.MatMul(q, b.swap_last_axes(k)), SCALE))
-    return join(b, b.MatMul(after(b.Softmax(scores, axis=-1)), v))
-
-
-def plain(b, q, k, v, **edits):
-    return on_heads(b, split(b, q), split(b, k), split(b, v), **edits)
-
-
-def split_scales(b, q, k, v):
-    q, k = b.Mul(split(b, q), np.full((1, 1, 1, 1), 0.5, F32)), split(b, b.Div(k, 0.5 / SCALE))
-    return join(b, b.MatMul(b.Softmax(b.MatMul(q, b.swap_last_axes(k)), axis=3), split(b, v)))
-
-
-def folded_heads(b, q, k, v, edit=lambda scores: scores):
-    batch, queries, _ = q.dims
-    q, k, v = (b.reshape(split(b, x), [x.dims[0] * HEADS, x.dims[1], WIDTH]) for x in (q, k, v))
-    scores = b.Mul(b.MatMul(q, b.swap_last_axes(k)), SCALE)
-    weights = b.Softmax(edit(b.reshape(scores, [batch, HEADS, queries, k.dims[1]])), axis=-1)
-    result = b.MatMul(b.reshape(weights, scores.dims), v)
-    return join(b, b.reshape(result, [batch, HEADS, queries, WIDTH]))
-
-
-def transposed_products(b, q, k, v):
-    scores = b.MatMul(split(b, k), b.swap_last_axes(split(b, q)))
-    weights = b.Softmax(b.Mul(SCALE, scores), axis=2)
-    return join(b, b.swap_last_axes(b.MatMul(b.swap_last_axes(split(b, v)), weights)))
-
-
-def softmax_spelt_out(b, q, k, v):
-    scores = b.Mul(b.MatMul(split(b, q), b.swap_last_axes(split(b, k))), SCALE)
-    raised = b.Exp(b.Sub(scores, b.reduce("ReduceMax", scores, [3])))
-    return join(b, b.MatMul(b.Div(raised, b.reduce("ReduceSum", raised, [3])), split(b, v)))
-
-
-def head_by_head(b, q, k, v):
-    def head(x, index):
-        return b.slice(x, 2, index * WIDTH, (index + 1) * WIDTH)
-
-    def one(index):
-        scores = b.Mul(b.MatMul(head(q, index), b.swap_last_axes(head(k, index))), SCALE)
-        return b.MatMul(b.Softmax(scores, axis=-1), head(v, index))
-
-    return b.concat([one(index) for index in range(HEADS)], 2)
-
-
-def kernels(model):
-    return model.ops["Attention"] + model.ops["MultiHeadAttention"]
 
 
 @TARGETS
@@ -113,93 +63,6 @@ def test_softmax_in_fp32_between_casts(target):
     model = build(graph, *inputs, precision="source", target=target)
     assert kernels(model) == sum(model.ops.values()) == 1
     np.testing.assert_allclose(model(*inputs), attend(*inputs), atol=5e-3)
-
-
-@TARGETS
-@pytest.mark.parametrize("spelling", [plain, folded_heads])
-@pytest.mark.parametrize(
-    "shape", [(BATCH, 1, 1, KEYS), (HEADS, QUERIES, KEYS), (QUERIES, 1), (KEYS,)]
-)
-def test_added_masks(shape, spelling, target):
-    def graph(b, q, k, v, mask):
-        return spelling(b, q, k, v, edit=lambda scores: b.Mul(b.Sub(scores, mask), 2.0))
-
-    mask = normal(*shape)
-    model = build(graph, Q, K, V, mask, target=target, flexible=[KEYS])
-    assert kernels(model) == 1
-    want = attend(Q, K, V, lambda scores: (scores - mask) * 2)
-    np.testing.assert_allclose(model(Q, K, V, mask), want, atol=1e-5)
-
-
-@TARGETS
-@pytest.mark.parametrize("spelling", [plain, folded_heads])
-def test_a_mask_with_sizes_of_its_own_may_broadcast_either_way(spelling, target):
-    def graph(b, q, k, v):
-        mask = b.input("mask", F32, [None, 1, 1, None])
-        if spelling is plain:
-            return plain(b, q, k, v, edit=lambda scores: b.Add(scores, mask))
-        return folded_heads(b, q, k, v, edit=lambda s: b.refine(b.Add(s, mask), s.dims))
-
-    model = build(graph, Q, K, V, target=target, flexible=[BATCH, KEYS])
-    assert kernels(model) == 1
-    for batch, mask in (BATCH, normal(1, 1, 1, KEYS)), (BATCH, normal(BATCH, 1, 1, 1)):
-        q, k, v = Q[:batch], K[:batch], V[:batch]
-        np.testing.assert_allclose(model(q, k, v, mask), attend(q, k, v, mask.__add__), atol=1e-5)
-
-
-KEPT = np.random.default_rng(0).random((BATCH, 1, QUERIES, KEYS)) < 0.6
-KEPT[0, 0, 1] = False
-
-
-@TARGETS
-@pytest.mark.parametrize("number", [-1e4, -1e9, float(np.finfo(np.float32).min)])
-def test_filled_masks_even_where_a_query_has_no_key(number, target):
-    def graph(b, q, k, v, kept):
-        return plain(b, q, k, v, edit=lambda scores: b.Where(b.Not(kept), number, scores))
-
-    model = build(graph, Q, K, V, KEPT, target=target)
-    assert kernels(model) == 1
-    want = attend(Q, K, V, lambda scores: np.where(KEPT, scores, number))
-    np.testing.assert_allclose(model(Q, K, V, KEPT), want, atol=1e-5)
-
-
-@TARGETS
-def test_an_added_mask_of_the_lowest_float_even_where_a_query_has_no_key(target):
-    mask = np.where(KEPT, 0, np.finfo(np.float32).min).astype(np.float32)
-    model = build(
-        lambda b, q, k, v, m: plain(b, q, k, v, edit=lambda s: b.Add(s, m)),
-        Q,
-        K,
-        V,
-        mask,
-        target=target,
-    )
-    np.testing.assert_allclose(model(Q, K, V, mask), attend(Q, K, V, lambda s: s + mask), atol=1e-5)
-
-
-@TARGETS
-def test_a_mask_that_is_applied_again_after_the_softmax(target):
-    def graph(b, q, k, v, kept):
-        return plain(
-            b, q, k, v, edit=lambda s: b.Where(kept, s, -1e4), after=lambda w: b.Where(kept, w, 0.0)
-        )
-
-    model = build(graph, Q, K, V, KEPT, target=target)
-    assert kernels(model) == 1
-    want = attend(Q, K, V, lambda s: np.where(KEPT, s, -1e4), lambda w: w * KEPT)
-    np.testing.assert_allclose(model(Q, K, V, KEPT), want, atol=1e-5)
-
-
-@TARGETS
-@pytest.mark.parametrize(("diagonal", "is_causal"), [(0, True), (1, False)])
-def test_only_a_lower_triangle_becomes_the_causal_flag(diagonal, is_causal, target):
-    mask = np.where(np.tri(KEYS, k=diagonal), 0, -np.inf).astype(np.float32)
-    model = build(
-        lambda b, k, v: plain(b, k, k, v, edit=lambda s: b.Add(s, mask)), K, V, target=target
-    )
-    (kernel,) = (node for node in model.compiled.model.graph.node if "Attention" in node.op_type)
-    assert (len(kernel.input) == 3) == is_causal
-    np.testing.assert_allclose(model(K, V), attend(K, K, V, lambda s: s + mask), atol=1e-5)
 
 
 @pytest.mark.parametrize("options", [{}, {"target": "cpu"}, {"target": "cpu", "opset": 21}])
@@ -386,94 +249,6 @@ def test_a_tensor_that_scales_whole_rows_of_scores(shape, fuses, op, spelling, t
     assert kernels(model) == fuses
     want = attend(Q, K, V, lambda s: np.where(KEPT, s * factor, -1e4))
     np.testing.assert_allclose(model(Q, K, V, gain), want, atol=2e-5)
-
-
-def test_a_tensor_that_scales_the_mask_too_is_declined():
-    gain, mask = normal(HEADS, 1, 1), normal(KEYS)
-    model = build(lambda b, *x: plain(b, *x, edit=lambda s: b.Mul(b.Add(s, mask), gain)), Q, K, V)
-    assert model.declined == ["a tensor multiplies the scores after a mask"]
-    want = attend(Q, K, V, lambda s: (s + mask) * gain)
-    np.testing.assert_allclose(model(Q, K, V), want, atol=1e-5)
-
-
-@pytest.mark.parametrize(("last", "fuses"), [(-1e9, True), (0, False)])
-def test_a_fill_that_is_stored_at_full_size(last, fuses):
-    fill = np.full((BATCH, HEADS, QUERIES, KEYS), -1e9, F32)
-    fill[0, -1, 1, -1] = last
-    kept = np.broadcast_to(KEPT, fill.shape)
-    model = build(lambda b, *x: plain(b, *x, edit=lambda s: b.Where(kept, s, fill)), Q, K, V)
-    assert kernels(model) == fuses
-    want = attend(Q, K, V, lambda s: np.where(KEPT, s, fill))
-    np.testing.assert_allclose(model(Q, K, V), want, atol=1e-5)
-
-
-@pytest.mark.parametrize("flexible", [(), (KEYS,)])
-@pytest.mark.parametrize(("level", "fuses"), [(1, True), (0.9999, False)])
-def test_masking_by_multiplication(level, fuses, flexible):
-    table = np.tri(QUERIES, KEYS + 2, dtype=F32) * level
-
-    def graph(b, q, k, v):
-        flags = b.slice(b.constant(table), 1, 0, k.dims[1])
-        hidden = b.Mul(b.Sub(1.0, flags), 1e4)
-        return plain(b, q, k, v, edit=lambda s: b.Sub(b.Mul(s, flags), hidden))
-
-    model, flags = build(graph, Q, K, V, flexible=flexible), table[:, :KEYS]
-    assert kernels(model) == fuses
-    want = attend(Q, K, V, lambda s: s * flags - (1 - flags) * 1e4)
-    np.testing.assert_allclose(model(Q, K, V), want, atol=1e-5)
-
-
-@TARGETS
-def test_a_mask_of_unknown_sizes_on_a_batch_of_one(target):
-    def graph(b, q, k, v):
-        mask = b.input("mask", F32, [None] * 4)
-        return plain(b, q, k, v, edit=lambda scores: b.Add(scores, mask))
-
-    single = Q[:1], K[:1], V[:1]
-    model = build(graph, *single, target=target)
-    assert kernels(model) == 1
-    for mask in normal(1, 1, 1, KEYS), normal(3, HEADS, QUERIES, KEYS):
-        want = attend(*(np.repeat(x, len(mask), 0) for x in single), mask.__add__)
-        np.testing.assert_allclose(model(*single, mask), want, atol=1e-5)
-
-
-@TARGETS
-@pytest.mark.parametrize("is_added", [True, False])
-def test_a_mask_with_sizes_of_its_own_between_two_reshapes(is_added, target):
-    def graph(b, q, k, v):
-        mask = b.input("mask", F32, [None, 1, None, None])
-        edit = b.Add if is_added else lambda s, m: b.Where(b.Greater(m, 0.0), s, -1e9)
-        return folded_heads(b, q, k, v, edit=lambda scores: edit(scores, mask))
-
-    model = build(graph, Q, K, V, target=target, flexible=[BATCH, QUERIES, KEYS])
-    assert kernels(model) == 1
-    for mask in normal(1, 1, 1, KEYS), normal(BATCH, 1, QUERIES, KEYS), normal(1, 1, QUERIES, 1):
-        edit = mask.__add__ if is_added else lambda s, m=mask: np.where(m > 0, s, -1e9)
-        np.testing.assert_allclose(model(Q, K, V, mask), attend(Q, K, V, edit), atol=1e-5)
-
-
-@TARGETS
-@pytest.mark.parametrize(("floor", "fuses"), [(float(np.finfo(F32).min), True), (-1.0, False)])
-def test_masked_scores_that_are_clamped(floor, fuses, target):
-    def graph(b, q, k, v, mask):
-        return plain(b, q, k, v, edit=lambda scores: b.Max(b.Add(scores, mask), floor))
-
-    mask = np.where(KEPT, 0, -np.inf).astype(F32)
-    model = build(graph, Q, K, V, mask, target=target)
-    assert kernels(model) == fuses
-    want = attend(Q, K, V, lambda scores: np.maximum(scores + mask, floor))
-    np.testing.assert_allclose(model(Q, K, V, mask), want, atol=1e-5)
-
-
-@TARGETS
-def test_an_infinite_fill_after_a_bias_weighs_all_alike_where_no_key_is_left(target):
-    def graph(b, q, k, v, kept):
-        return plain(b, q, k, v, edit=lambda s: b.Where(kept, b.Add(s, bias), -np.inf))
-
-    bias = normal(HEADS, QUERIES, KEYS)
-    want = attend(Q, K, V, lambda s: np.where(KEPT, s + bias, -1e30))
-    model = build(graph, Q, K, V, KEPT, target=target)
-    np.testing.assert_allclose(model(Q, K, V, KEPT), want, atol=1e-5)
 
 
 @TARGETS

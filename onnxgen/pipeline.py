@@ -30,6 +30,7 @@ from onnxgen.targets.attention import (
     packed_attention,
     repeat_key_heads,
     standard_attention,
+    tiled_attention,
 )
 from onnxgen.targets.opsets import convert_opset, lost_kernels
 
@@ -134,8 +135,9 @@ def _fused_opset_obstacle(rewriter: Rewriter, options: CompileOptions) -> str | 
 
 def _attention_kernels(options: CompileOptions, has_fused_opset: bool) -> list[Rule]:
     """The spellings of attention that the target has, the best first."""
-    contrib = {"cpu": [multi_head_attention], "cuda": [packed_attention, multi_head_attention]}
-    last_resort = standard_attention if has_fused_opset else repeat_key_heads
-    if options.target in contrib:
-        return [*contrib[options.target], last_resort]
-    return [standard_attention] if has_fused_opset else []
+    standard = [standard_attention] if has_fused_opset else []
+    if options.target == "cpu":
+        return [tiled_attention, *(standard or [multi_head_attention, repeat_key_heads])]
+    if options.target == "cuda":
+        return [packed_attention, multi_head_attention, *(standard or [repeat_key_heads])]
+    return standard

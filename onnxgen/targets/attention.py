@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from onnxgen.builder import Builder
+from onnxgen.dims import at_most
 from onnxgen.evaluation import small_contents
 from onnxgen.graph import CONTRIB, Node, Value
 from onnxgen.passes.attention import ATTENTION, LARGEST_MASK_READ, attention
@@ -15,6 +16,9 @@ from onnxgen.passes.linear import plain_gemm
 from onnxgen.passes.rotary import SWAP_HEADS_AND_SEQUENCE
 from onnxgen.passes.tracing import is_free_after, trace
 from onnxgen.rewriting import rule
+
+# As measured: the two CPU kernels tie at about this many queries and keys.
+LONGEST_UNTILED = 640
 
 
 def _join_heads(b: Builder, x: Value) -> Value:
@@ -72,15 +76,32 @@ def _contrib_attrs(node: Node) -> dict[str, Any]:
     return {"num_heads": node[0].dims[1], "scale": node.attrs["scale"], **causal}
 
 
-@rule(ATTENTION)
-def multi_head_attention(b: Builder, node: Node) -> Value | None:
+def _multi_head(b: Builder, node: Node, joins_keys: bool) -> Value | None:
     query, key, value = node.operands[:3]
     if query.dims[1] != key.dims[1]:
         return None
-    if _has_joined_keys(node) or node.attrs["causal"] or key.dims[3] != value.dims[3]:
+    if joins_keys or node.attrs["causal"] or key.dims[3] != value.dims[3]:
         key, value = _join_heads(b, key), _join_heads(b, value)
     inputs = [_join_heads(b, query), key, value, None, None, _spread(b, node, node.optional(3))]
     return _on_joined_heads(b, node, f"{CONTRIB}MultiHeadAttention", inputs, _contrib_attrs(node))
+
+
+@rule(ATTENTION)
+def multi_head_attention(b: Builder, node: Node) -> Value | None:
+    return _multi_head(b, node, _has_joined_keys(node))
+
+
+@rule(ATTENTION)
+def tiled_attention(b: Builder, node: Node) -> Value | None:
+    """On the CPU, MultiHeadAttention keeps its scores in cache, given joined heads and no mask.
+
+    Anywhere else it is slower than the standard kernel. A flexible length may be long.
+    """
+    if node.optional(3) or node.attrs["causal"]:
+        return None
+    if any(at_most(x.dims[2], LONGEST_UNTILED) for x in node.operands[:2]):
+        return None
+    return _multi_head(b, node, joins_keys=True)
 
 
 @rule(ATTENTION)

@@ -41,6 +41,37 @@ def test_any_spelling_becomes_one_kernel_and_no_copy(spelling, flexible, target)
     np.testing.assert_allclose(model(Q, K, V), attend(Q, K, V), atol=1e-5)
 
 
+@pytest.mark.parametrize(
+    ("queries", "keys", "is_masked", "options", "kernel"),
+    [
+        (700, 650, False, {}, "MultiHeadAttention"),
+        (5, 7, False, {"flexible": [5, 7]}, "MultiHeadAttention"),
+        (5, 7, True, {"opset": 21}, "MultiHeadAttention"),
+        (700, 650, True, {}, "Attention"),
+        (700, 7, False, {}, "Attention"),
+        (1, 700, False, {"flexible": [700]}, "Attention"),
+    ],
+)
+def test_cpu_tiles_only_what_may_be_long_and_has_no_mask(queries, keys, is_masked, options, kernel):
+    q, k, v = (normal(1, n, 2 * WIDTH, seed=i) for i, n in enumerate([queries, keys, keys]))
+    mask = normal(queries, keys) * is_masked
+
+    def graph(b, q, k, v):
+        return plain(b, q, k, v, edit=lambda scores: b.Add(scores, mask) if is_masked else scores)
+
+    model = build(graph, q, k, v, target="cpu", **options)
+    assert model.ops == {kernel: 1}
+    np.testing.assert_allclose(model(q, k, v), attend(q, k, v, lambda s: s + mask), atol=1e-5)
+
+
+def test_long_keys_are_joined_for_the_tiled_kernel():
+    q, k, v = (normal(1, 700, 2 * WIDTH, seed=seed) for seed in range(3))
+    heads = [x.reshape(1, -1, 2, WIDTH).transpose(0, 2, 1, 3).copy() for x in (q, k, v)]
+    model = build(on_heads, *heads, target="cpu")
+    assert (model.ops["MultiHeadAttention"], model.ops["Transpose"]) == (1, 3)
+    np.testing.assert_allclose(model(*heads), attend(q, k, v), atol=1e-5)
+
+
 @TARGETS
 def test_sequence_first_needs_no_transpose(target):
     def graph(b, q, k, v):

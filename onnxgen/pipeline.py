@@ -6,6 +6,7 @@ from onnxgen.graph import Node
 from onnxgen.options import WORKING_OPSET, CompileOptions
 from onnxgen.passes import (
     activations,
+    attention_biases,
     attention_forms,
     cleanup,
     convolution,
@@ -107,7 +108,10 @@ def _optimise(rewriter: Rewriter, options: CompileOptions) -> None:
         _run(rewriter, [*CANONICAL, *spectrum.RULES])
     layers = [*SIMPLER, *linear.RULES, *convolution.RULES, attention_forms.regroup_heads]
     _run(rewriter, layers)
-    _run(rewriter, [attention_forms.drop_key_bias])
+    _run(rewriter, [attention_biases.drop_key_bias])
+    # The new bias is computed at load from float weights, which these options would not keep.
+    if options.target == "cpu" and options.arithmetic != "fp16" and not options.quantize:
+        _run(rewriter, [attention_biases.defer_value_bias])
     rewriter.run(kernels, required=True)
     _run(rewriter, [*layers, *images.RULES])
     if options.target == "cpu" and options.arithmetic != "fp16":
@@ -118,7 +122,7 @@ def _optimise(rewriter: Rewriter, options: CompileOptions) -> None:
 def _use_blocked_kernels(rewriter: Rewriter, options: CompileOptions) -> None:
     _run(rewriter, [*SIMPLER, blocked.convolve_in_two_dimensions])
     _run(rewriter, [channel_padding.pad_channels])
-    _run(rewriter, [blocked.convolve_parts_apart, images.mix_channels_before_enlarging])
+    _run(rewriter, [blocked.convolve_parts_apart, *images.BEFORE_ENLARGING])
     if not options.quantize:  # It takes matrix products only.
         _run(rewriter, [blocked.feed_forward_as_convolutions, layout.merge_reshapes])
 

@@ -12,7 +12,6 @@ from onnxgen.evaluation import small_contents
 from onnxgen.graph import Node, Value
 from onnxgen.passes.algebra import affine_step
 from onnxgen.passes.attention import ATTENTION, LARGEST_MASK_READ, MASKED, attention
-from onnxgen.passes.linear import plain_gemm
 from onnxgen.passes.tracing import REPEATS, VIEWS, apply_view, trace
 from onnxgen.rewriting import rule
 from onnxgen.views import size_of
@@ -92,24 +91,6 @@ def regroup_heads(b: Builder, node: Node) -> Value | None:
         for x in node.operands
     ]
     return b.reshape(attention(b, inputs, **node.attrs), node.output.dims)
-
-
-@rule(ATTENTION)
-def drop_key_bias(b: Builder, node: Node) -> Value | None:
-    """It adds the same amount to all the scores of a query, which the softmax ignores."""
-    found = trace(node[1])
-    layer, view = plain_gemm(found.base), found.view
-    if layer is None or not layer.optional(2) or not view.keeps_axes_of(found.base.dims):
-        return None
-    if (
-        not found.is_exclusive
-        or node[1] in (node[0], node[2])
-        or not set(view.axes[2]) <= set(view.from_axis(0))
-    ):
-        return None
-    with b.at(layer.site):
-        key = apply_view(b, b.Gemm(layer[0], layer[1], **layer.attrs), view)
-    return attention(b, [node[0], key, *node.inputs[2:]], **node.attrs)
 
 
 @rule("Concat")

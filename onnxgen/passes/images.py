@@ -6,6 +6,7 @@ import numpy as np
 
 from onnxgen.builder import Builder
 from onnxgen.dims import at_most
+from onnxgen.dtypes import F32
 from onnxgen.evaluation import small_contents
 from onnxgen.graph import Node, Value
 from onnxgen.passes.algebra import is_filled_with, reduced_axes
@@ -46,6 +47,10 @@ def reorder_channels(b: Builder, node: Node) -> Value | None:
     return b.Gather(parts[0].base, [part.start for part in parts], axis=axis)
 
 
+def _fills_outside(resize: Node) -> bool:
+    return bool(resize.attrs.get("coordinate_transformation_mode") == "tf_crop_and_resize")
+
+
 @rule("Conv")
 def mix_channels_before_enlarging(b: Builder, node: Node) -> Value | None:
     """Interpolation weights sum to 1, so a 1x1 convolution and its bias commute with them."""
@@ -57,9 +62,7 @@ def mix_channels_before_enlarging(b: Builder, node: Node) -> Value | None:
     small, large, attrs = resize[0], node[0], resize.attrs
     if small.dims[:2] != large.dims[:2] or not at_most(2 * small.size, large.size):
         return None
-    if attrs.get("coordinate_transformation_mode") == "tf_crop_and_resize" or attrs.get(
-        "antialias"
-    ):
+    if _fills_outside(resize) or attrs.get("antialias"):
         return None
     if not at_most(sum(user.output.dims[1] for user in large.users), large.dims[1]):
         return None
@@ -71,6 +74,26 @@ def mix_channels_before_enlarging(b: Builder, node: Node) -> Value | None:
     with b.at(resize.site):
         result = b.Resize(mixed, resize.optional(1), resize.optional(2), sizes, **attrs)
     return b.refine(result, node.output.dims)
+
+
+@rule("Add")
+def add_before_enlarging(b: Builder, node: Node) -> Value | None:
+    """Feature pyramids sum maps that were enlarged alike, and interpolation is linear."""
+    first, second = (value.made_by("Resize") for value in node.operands)
+    if not (first and second and first.output.has_one_user and second.output.has_one_user):
+        return None
+    if (first.attrs, first.inputs[1:], first[0].dims) != (
+        second.attrs,
+        second.inputs[1:],
+        second[0].dims,
+    ):
+        return None
+    # Integers are rounded after interpolating, and a sum in fp16 could overflow.
+    if first[0].dtype != F32 or _fills_outside(first) or not at_most(first[0].size, node[0].size):
+        return None
+    total = b.Add(first[0], second[0])
+    with b.at(first.site):
+        return b.refine(b.Resize(total, *first.inputs[1:], **first.attrs), node.output.dims)
 
 
 @rule("ReduceMean", "GlobalAveragePool")
@@ -90,4 +113,5 @@ def skip_pool_before_mean(b: Builder, node: Node) -> Value | None:
     return b.op(node.op, pool[0], *node.inputs[1:], **node.attrs)
 
 
-RULES = [select_channels, mix_channels_before_enlarging, skip_pool_before_mean]
+BEFORE_ENLARGING = [mix_channels_before_enlarging, add_before_enlarging]
+RULES = [select_channels, *BEFORE_ENLARGING, skip_pool_before_mean]

@@ -237,20 +237,6 @@ def test_rotary_embedding(equal_halves, flexible):
     np.testing.assert_allclose(model(Q), want.reshape(Q.shape), atol=1e-5)
 
 
-@pytest.mark.parametrize("is_shown", [False, True])
-def test_a_key_bias_is_dropped_unless_the_keys_have_another_user(is_shown):
-    weight, bias = normal(HEADS * WIDTH, HEADS * WIDTH) / 5, normal(HEADS * WIDTH)
-
-    def graph(b, q, k, v):
-        k = b.Add(b.MatMul(k, weight), bias)
-        return [plain(b, q, k, v), k if is_shown else v]
-
-    model = build(graph, Q, K, V)
-    (layer,) = (node for node in model.compiled.model.graph.node if node.op_type == "Gemm")
-    assert len(layer.input) == 2 + is_shown
-    np.testing.assert_allclose(model(Q, K, V)[0], attend(Q, K @ weight + bias, V), atol=1e-5)
-
-
 @pytest.mark.parametrize(
     ("options", "reason"),
     [

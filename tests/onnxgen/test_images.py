@@ -50,6 +50,24 @@ def test_channels_are_mixed_before_enlarging(by_sizes, has_second_user):
     np.testing.assert_allclose(model(X)[0], want, atol=1e-5)
 
 
+@pytest.mark.parametrize(("second_mode", "resizes"), [("floor", 1), ("ceil", 2)])
+def test_maps_that_are_enlarged_alike_are_added_first(second_mode, resizes):
+    def graph(b, *maps):
+        attrs = {"mode": "nearest", "coordinate_transformation_mode": "asymmetric"}
+        return b.Add(
+            *(
+                b.Resize(x, None, [1.0, 1.0, 1.0, 2.0], nearest_mode=mode, **attrs)
+                for x, mode in zip(maps, ["floor", second_mode], strict=True)
+            )
+        )
+
+    other = normal(*X.shape, seed=1)
+    model = build(graph, X, other, flexible=[2])
+    assert model.ops == {"Resize": resizes, "Add": 1}
+    columns = getattr(np, second_mode)(np.arange(16) / 2).clip(0, 7).astype(int)
+    np.testing.assert_allclose(model(X, other), X.repeat(2, 3) + other[..., columns], atol=1e-6)
+
+
 @pytest.mark.parametrize(("window", "pools"), [(2, 0), (4, 1)])
 def test_a_pool_before_a_mean_goes_if_it_covers_everything(window, pools):
     def graph(b, x):

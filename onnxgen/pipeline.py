@@ -25,7 +25,7 @@ from onnxgen.passes.quantization import quantize
 from onnxgen.passes.rotary import fuse_rotary_embedding
 from onnxgen.passes.widening import widen, widen_interface
 from onnxgen.rewriting import Rewriter, Rule, withheld
-from onnxgen.targets import blocked, channel_padding, coreml, cuda, cuda_kernels, spectrum
+from onnxgen.targets import blocked, channel_padding, coreml, cuda, cuda_kernels, phases, spectrum
 from onnxgen.targets.attention import (
     multi_head_attention,
     packed_attention,
@@ -34,6 +34,7 @@ from onnxgen.targets.attention import (
     tiled_attention,
 )
 from onnxgen.targets.opsets import convert_opset, lost_kernels
+from onnxgen.targets.transposes import transpose_by_fast_kernels
 
 FUSED_OPSET = 23
 FUSED_OPSET_OPS = frozenset({"Attention", "RMSNormalization", "RotaryEmbedding"})
@@ -116,10 +117,13 @@ def _optimise(rewriter: Rewriter, options: CompileOptions) -> None:
     _run(rewriter, [*layers, *images.RULES])
     if options.target == "cpu" and options.arithmetic != "fp16":
         _use_blocked_kernels(rewriter, options)
+    if options.target in ("cpu", "portable"):
+        _run(rewriter, [transpose_by_fast_kernels])
     _run(rewriter, folding.RULES)
 
 
 def _use_blocked_kernels(rewriter: Rewriter, options: CompileOptions) -> None:
+    _run(rewriter, [*phases.RULES, blocked.convolve_slices_apart])
     _run(rewriter, [*SIMPLER, blocked.convolve_in_two_dimensions])
     _run(rewriter, [channel_padding.pad_channels])
     _run(rewriter, [blocked.convolve_parts_apart, *images.BEFORE_ENLARGING])

@@ -6,8 +6,6 @@ from forming its slow CPU kernel for skip and norm.
 
 from __future__ import annotations
 
-from itertools import pairwise
-
 from onnxgen.builder import Builder
 from onnxgen.dims import product
 from onnxgen.dtypes import F16
@@ -19,6 +17,7 @@ from onnxgen.passes.tracing import (
     REPEATS,
     VIEWS,
     apply_view,
+    disjoint_stretches,
     is_free_after,
     stretch_of,
     trace,
@@ -148,13 +147,8 @@ def split_packed_projection(b: Builder, node: Node) -> Value | None:
     stretch, layer = stretch_of(node.output), plain_gemm(node[0])
     if stretch is None or layer is None or stretch.axis != 1 or not layer[1].is_constant:
         return None
-    users = node[0].users if len(node[0].uses) <= MOST_PARTS else []
-    parts = [stretch_of(user.output) if user.outputs else None for user in users]
-    if not parts or not all(part and part.axis == 1 for part in parts):
-        return None
-    ends = sorted((part.start, part.stop) for part in parts if part)
     # One row is quickly copied, and is better served by one pass over the weights.
-    if any(a[1] > z[0] for a, z in pairwise(ends)) or node[0].dims[0] == 1:
+    if not disjoint_stretches(node[0], 1, MOST_PARTS) or node[0].dims[0] == 1:
         return None
     transposed, bias = bool(layer.attrs.get("transB")), layer.optional(2)
     weight = b.slice(layer[1], 0 if transposed else 1, stretch.start, stretch.stop)

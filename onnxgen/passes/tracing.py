@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import pairwise
 from typing import Any
 
 from onnxgen.builder import Builder
@@ -136,3 +137,12 @@ def stretch_of(value: Value) -> Stretch | None:
         return None
     start = slice(start, None).indices(size)[0]
     return Stretch(base, cut[0], start, start + count)
+
+
+def disjoint_stretches(value: Value, axis: int, most: int) -> list[Stretch]:
+    """The slices of `axis` that use `value`, if nothing else does and none overlaps another."""
+    users = value.users if len(value.uses) <= most else []
+    found = (stretch_of(user.output) for user in users if user.outputs)
+    parts = sorted((part for part in found if part and part.axis == axis), key=lambda p: p.start)
+    overlap = any(a.stop > z.start for a, z in pairwise(parts))
+    return [] if overlap or len(parts) < len(users) else parts

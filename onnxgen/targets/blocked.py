@@ -8,9 +8,11 @@ from onnxgen.builder import Builder
 from onnxgen.dims import Dim, at_least
 from onnxgen.dtypes import F32
 from onnxgen.graph import Node, Value
+from onnxgen.passes.algebra import scalar_of
 from onnxgen.passes.linear import plain_gemm
+from onnxgen.passes.tracing import disjoint_stretches, stretch_of
 from onnxgen.rewriting import rule
-from onnxgen.targets.channel_padding import is_plain_convolution
+from onnxgen.targets.channel_padding import PER_CHANNEL_ARITHMETIC, is_plain_convolution
 
 # The widest block, that of AVX-512.
 WHOLE_BLOCKS = 16
@@ -19,6 +21,7 @@ LEAST_POSITIONS = 8
 LEAST_TOKENS = 256
 LEAST_HIDDEN = 1024
 MOST_PARTS = 4
+LONGEST_ACTIVATION = 4
 
 
 def _fills_blocks(*channels: Dim) -> bool:
@@ -32,9 +35,10 @@ def convolve_in_two_dimensions(b: Builder, node: Node) -> Value | None:
         return None
     if at_least(LEAST_POSITIONS - 1, node.output.dims[2]):
         return None
-    is_depthwise = attrs.get("group", 1) == x.dims[1] == weight.dims[0]
-    if not _fills_blocks(x.dims[1], weight.dims[0]) or not (
-        is_depthwise or attrs.get("group", 1) == 1
+    groups = attrs.get("group", 1)
+    is_depthwise = groups == x.dims[1] == weight.dims[0]
+    if not _fills_blocks(
+        *([groups] if is_depthwise else [weight.dims[1], weight.dims[0] // groups])
     ):
         return None
     lifted: dict[str, list[int]] = {
@@ -97,3 +101,46 @@ def convolve_parts_apart(b: Builder, node: Node) -> Value | None:
         share = b.Conv(part, b.slice(node[1], 1, *ends), bias, **node.attrs)
         total = b.Add(total, share) if total else share
     return total
+
+
+def _layer_behind(result: Value) -> Node | None:
+    """The one convolution of which `result` is an activation, if it serves nothing else."""
+    steps: list[Node] = []
+    layers: set[Node] = set()
+    values = [result]
+    for value in values:
+        node = value.made_by("Conv", *PER_CHANNEL_ARITHMETIC)
+        if node is None or value.dims != result.dims or len(values) > LONGEST_ACTIVATION:
+            return None
+        if node.op == "Conv":
+            layers.add(node)
+            continue
+        steps.append(node)
+        values += {x for x in node.operands if scalar_of(x) is None} - {*values}
+    if len(layers) != 1 or any(user not in steps for x in values[1:] for user in x.users):
+        return None
+    return layers.pop()
+
+
+@rule("Slice")
+def convolve_slices_apart(b: Builder, node: Node) -> Value | None:
+    """Slicing the weights keeps the parts blocked; slicing the result would reorder it twice."""
+    mine, parts = stretch_of(node.output), disjoint_stretches(node[0], 1, MOST_PARTS)
+    if not (mine and parts and _fills_blocks(*(part.stop - part.start for part in parts))):
+        return None
+    layer = _layer_behind(node[0])
+    if layer is None or node[0].dtype != F32 or not is_plain_convolution(layer):
+        return None
+    with b.at(layer.site):
+        parameters = (b.slice(x, 0, mine.start, mine.stop) for x in layer.operands[1:])
+        narrow = b.Conv(layer[0], *parameters, **layer.attrs)
+
+    def rebuilt(value: Value | None) -> Value | None:
+        if value is None or value.node is None or scalar_of(value) is not None:
+            return value
+        if (step := value.node) is layer:
+            return narrow
+        with b.at(step.site):
+            return b.op(step.op, *map(rebuilt, step.inputs), **step.attrs)
+
+    return rebuilt(node[0])

@@ -19,10 +19,10 @@ from onnxgen.rewriting import rule
 BLOCK = 8
 LARGEST_REGION = 24
 # These treat each channel alone, and give finite numbers for the zeros of the padding.
-_PER_CHANNEL = frozenset(
+PER_CHANNEL_ARITHMETIC = frozenset(
     {"Add", "Mul", "Relu", "Gelu", "Sigmoid", "HardSigmoid", "Tanh", "Clip", "LeakyRelu"}
-    | {"MaxPool", "AveragePool", "Resize"}
 )
+_PER_CHANNEL = PER_CHANNEL_ARITHMETIC | {"MaxPool", "AveragePool", "Resize"}
 
 
 def is_plain_convolution(node: Node) -> bool:

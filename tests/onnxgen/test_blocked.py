@@ -48,3 +48,41 @@ def test_joined_inputs_are_convolved_apart(is_shown):
     assert model.ops["Concat"] == is_shown
     want = (np.concatenate([x, y], 1) * weight).sum((1, 2, 3)) + bias
     np.testing.assert_allclose(model(x, y)[0].ravel(), want, atol=1e-4)
+
+
+def test_groups_of_whole_blocks_run_in_two_dimensions():
+    x, weight = normal(1, 32, 12), normal(64, 16, 1)
+    model = build(lambda b, x: b.Conv(x, weight, group=2), x, target="cpu")
+    assert model.ops["Unsqueeze"] == 1
+    want = weight.reshape(2, 32, 16) @ x.reshape(2, 16, 12)
+    np.testing.assert_allclose(model(x), want.reshape(1, 64, 12), atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("cut", "shown", "convolutions"),
+    [(16, "input", 2), (8, "input", 1), (16, "sum", 1), (16, "activated", 1)],
+)
+def test_slices_of_an_activated_convolution_are_convolved_apart(cut, shown, convolutions):
+    x, weight, bias = normal(2, 4, 3, 3), normal(48, 4, 1, 1), normal(48)
+
+    def graph(b, x):
+        total = b.Conv(x, weight, bias)
+        activated = b.Mul(total, b.Sigmoid(b.Mul(total, 1.5)))
+        parts = b.slice(activated, 1, 0, cut), b.slice(activated, 1, cut)
+        return [*parts, {"input": x, "sum": total, "activated": activated}[shown]]
+
+    model = build(graph, x, target="cpu", flexible=[2])
+    assert model.ops["Conv"] == convolutions
+    total = np.einsum("nchw,oc->nohw", x, weight[:, :, 0, 0]) + bias[:, None, None]
+    got = np.concatenate(model(x)[:2], 1)
+    np.testing.assert_allclose(got, total / (1 + np.exp(-1.5 * total)), atol=1e-5)
+
+
+def test_slices_of_a_sum_with_another_tensor_stay_slices():
+    x, weight = normal(1, 32, 3, 3), normal(32, 32, 1, 1)
+
+    def graph(b, x):
+        return b.slice(b.Add(b.Conv(x, weight), x), 1, 16)
+
+    want = np.einsum("nchw,oc->nohw", x, weight[:, :, 0, 0]) + x
+    np.testing.assert_allclose(build(graph, x, target="cpu")(x), want[:, 16:], atol=1e-4)

@@ -1,0 +1,92 @@
+"""Spells transposes so that ONNX Runtime's fast CPU kernels take them.
+
+It is quick to swap two neighbouring runs of axes, and to copy long rows. Any other permutation goes
+element by element on one thread, some twenty times slower. A misplaced axis of size 1 is enough.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+
+from onnxgen.builder import Builder
+from onnxgen.dims import Dim, product
+from onnxgen.graph import Node, Value
+from onnxgen.rewriting import rule
+
+Order = tuple[int, ...]
+
+# Nanoseconds, as measured.
+PER_NODE = 2000
+PER_MATRIX = 2000
+PER_ROW = 15
+PER_ELEMENT = 0.5
+# What a flexible size counts as.
+LIKELY_SIZE = 64
+# The estimates are rough, so a plan must win clearly.
+LEAST_GAIN = 1.5
+
+
+def _merged(dims: Sequence[Dim], perm: Sequence[int]) -> tuple[list[Dim], Order]:
+    """The same transpose on fewer axes: neighbours that stay neighbours become one."""
+    runs = [
+        [axis for _, axis in run] for _, run in groupby(enumerate(perm), lambda at: at[1] - at[0])
+    ]
+    sources = sorted(runs)
+    sizes = [product(dims[axis] for axis in run) for run in sources]
+    return sizes, tuple(map(sources.index, runs))
+
+
+def _simplest(dims: Sequence[Dim], perm: Sequence[int]) -> tuple[list[Dim], Order]:
+    kept = [axis for axis, size in enumerate(dims) if size != 1]
+    return _merged([dims[axis] for axis in kept], [kept.index(a) for a in perm if a in kept])
+
+
+def _cost(dims: Sequence[Dim], perm: Order) -> float:
+    """Of a transpose whose axes are merged."""
+    if len(perm) < 2:
+        return 0
+    sizes = [size if isinstance(size, int) else LIKELY_SIZE for size in dims]
+    count = math.prod(sizes)
+    if perm in ((1, 0), (0, 2, 1)):
+        steps = PER_MATRIX * math.prod(sizes[:-2])
+    else:
+        steps = PER_ROW * math.prod(sizes[:-1] if perm[-1] == len(perm) - 1 else sizes)
+    return PER_NODE + steps + PER_ELEMENT * count
+
+
+def _routes(rank: int, goal: Order) -> Iterator[list[Order]]:
+    """Orders of axes to pass through: none, or one that is a swap away from either end."""
+    yield [goal]
+    for end in tuple(range(rank)), goal:
+        for first in range(rank - 1):
+            for cut in range(first + 1, rank):
+                yield [(*end[:first], *end[cut:], *end[first:cut]), goal]
+
+
+def _steps(dims: Sequence[Dim], route: Sequence[Order]) -> list[tuple[list[Dim], Order]]:
+    orders = [tuple(range(len(dims))), *route]
+    return [
+        _simplest([dims[axis] for axis in before], [before.index(axis) for axis in after])
+        for before, after in zip(orders, route, strict=False)
+    ]
+
+
+@rule("Transpose")
+def transpose_by_fast_kernels(b: Builder, node: Node) -> Value | None:
+    x, perm = node[0], node.attrs["perm"]
+    dims, goal = _simplest(x.dims, perm)
+    if x.is_constant or x.size == 0 or len(goal) < 2:
+        return None
+    plans = [_steps(dims, route) for route in _routes(len(dims), goal)]
+    cost, plan = min(
+        ((sum(_cost(*step) for step in plan), plan) for plan in plans), key=lambda pair: pair[0]
+    )
+    if LEAST_GAIN * cost > _cost(*_merged(x.dims, perm)):
+        return None
+    for step, (sizes, order) in enumerate(plan):
+        # ONNX Runtime would merge two transposes again across a Reshape, but not across this.
+        x = b.Flatten(x, axis=0) if step else x
+        x = b.transpose(b.reshape(x, sizes), order)
+    return b.reshape(x, node.output.dims)

@@ -34,19 +34,29 @@ def placement_of(path: Path) -> Placement:
     bindable = all(port.type.tensor_type.elem_type != onnx.TensorProto.STRING for port in ports)
     fixed = all(all(shape_of(port)) for port in ports)
     attention = {node.domain for node in nodes if node.op_type in _ATTENTION}
+    without_data = _without_data(graph, nodes)
     return Placement(
         bindable,
-        bindable and fixed and not any(node.op_type in _NOT_REPLAYABLE for node in nodes),
+        bindable and fixed and _can_be_captured(graph, nodes, without_data),
         attention == {"com.microsoft"},
-        _shape_nodes(graph, nodes),
+        frozenset(node.name for node in nodes if without_data.issuperset(node.output)),
     )
 
 
-def _shape_nodes(graph: onnx.GraphProto, nodes: list[onnx.NodeProto]) -> frozenset[str]:
-    without_data = {"", *(tensor.name for tensor in graph.initializer)}
-    names = set()
+def _without_data(graph: onnx.GraphProto, nodes: list[onnx.NodeProto]) -> set[str]:
+    """The values that follow from weights and sizes alone."""
+    names = {"", *(tensor.name for tensor in graph.initializer)}
     for node in nodes:
-        if node.op_type in ("Shape", "Size") or without_data.issuperset(node.input):
-            without_data.update(node.output)
-            names.add(node.name)
-    return frozenset(names)
+        if node.op_type in ("Shape", "Size") or names.issuperset(node.input):
+            names.update(node.output)
+    return names
+
+
+def _can_be_captured(graph: onnx.GraphProto, nodes: list[onnx.NodeProto], known: set[str]) -> bool:
+    """A capture also fails if it waits for the host: to copy a constant out, or check a divisor."""
+    if any(output.name in known for output in graph.output):
+        return False
+    return not any(
+        node.op_type in _NOT_REPLAYABLE or (node.op_type == "Mod" and node.input[1] not in known)
+        for node in nodes
+    )

@@ -12,25 +12,28 @@ from onnxgen.rewriting import Outcome, Rule, rule
 from onnxgen.schemas import running_type, signature
 from onnxgen.targets import older, spellings
 
-# The provider's published kernels, by the type of an operator's data in NumPy's one-letter codes.
+# The kernels of onnxruntime-gpu 1.32, by the type of an operator's data in NumPy's letter codes.
 _KERNEL_TYPES = {
     "?bhiqBHIQefd": """And Cast Compress Concat ConstantOfShape Expand Flatten Gather GatherElements
         Identity If Loop NonMaxSuppression Not Or Reshape ReverseSequence ScatterElements ScatterND
         Shape Size Slice Split Squeeze Transpose Trilu Unsqueeze Xor""",
-    "bhiqBHIQefd": "Abs Shrink Sign",
-    "efd": """ArgMax ArgMin Attention AveragePool BatchNormalization Ceil Conv ConvTranspose Cos
+    "bhiqBHIQefd": "Abs Add Div Mul Shrink Sign Sub",
+    "bhiqBHIQ": "BitwiseAnd BitwiseNot BitwiseOr BitwiseXor",
+    "BHIQ": "BitShift",
+    "efd": """ArgMax ArgMin AveragePool BatchNormalization Ceil Conv ConvTranspose Cos
         DepthToSpace Dropout Einsum Elu Erf Exp Floor GRU Gelu Gemm GlobalAveragePool GlobalMaxPool
         HardSigmoid HardSwish InstanceNormalization IsInf IsNaN LRN LSTM LayerNormalization
         LeakyRelu Log LogSoftmax MatMul PRelu QuantizeLinear RMSNormalization RNN RandomNormal
         RandomNormalLike RandomUniform RandomUniformLike Reciprocal ReduceLogSum ReduceLogSumExp
-        ReduceSumSquare Relu RotaryEmbedding Round Selu Sigmoid Sin Softmax Softplus Softsign
-        SpaceToDepth Sqrt Sum Tanh ThresholdedRelu""",
-    "iqIQefd": "Add CumSum Div Greater GreaterOrEqual Less LessOrEqual Max Min Mod Mul Sub",
+        ReduceSumSquare Relu RoiAlign RotaryEmbedding Round Selu Sigmoid Sin Softmax Softplus
+        Softsign SpaceToDepth Sqrt Sum Tanh ThresholdedRelu""",
+    "iqIQefd": "CumSum Greater GreaterOrEqual Less LessOrEqual Max Min Mod",
     "?iqIQefd": "Equal",
-    "iqefd": "Pow ReduceMax ReduceSum Tile TopK",
+    "iqefd": "Pow ReduceSum Tile",
+    "bhiqBefd": "TopK",
     "iefd": "ReduceL1 ReduceL2 ReduceMean ReduceProd",
-    "biqBefd": "ReduceMin",
-    "bqBQefd": "Clip",
+    "biqBefd": "ReduceMax ReduceMin",
+    "bhqBHQefd": "Clip",
     "bhiqefd": "Neg",
     "bBefd": "MaxPool",
     "iBefd": "Resize",
@@ -43,7 +46,7 @@ _KERNEL_TYPES = {
     "iq": "OneHot",
     "bB": "DequantizeLinear",
     "b": "MatMulInteger",
-    "fd": "RoiAlign",
+    "ef": "Attention LpNormalization",
     "f": "GridSample",
 }
 KERNEL_TYPES = {
@@ -53,6 +56,9 @@ KERNEL_TYPES = {
 }
 # These pick among their elements, so integers may pass through them as floats.
 _SELECTING = ("ArgMax", "ArgMin", "DepthToSpace", "Pad", "SpaceToDepth")
+# cuDNN has only the usual cells.
+_ACTIVATIONS = {"GRU": ["Sigmoid", "Tanh"], "LSTM": ["Sigmoid", "Tanh", "Tanh"], "RNN": ["Tanh"]}
+_PEEPHOLES = 7
 
 
 def fallbacks(graph: Graph) -> list[tuple[Node, str]]:
@@ -71,7 +77,30 @@ def _lack(node: Node) -> str | None:
         return f"there is no {node.op} kernel"
     if (dtype := _data(node).dtype) not in KERNEL_TYPES[node.op]:
         return f"there is no {node.op} kernel for {dtype}"
+    return _unsupported_form(node)
+
+
+def _unsupported_form(node: Node) -> str | None:
+    attrs = node.attrs
+    if attrs.get("select_last_index"):
+        return "its kernel finds only the first of equal elements"
+    if node.op == "ConvTranspose" and any(_surplus_padding(node)):
+        return "its kernel pads both ends alike"
+    if usual := _ACTIVATIONS.get(node.op):
+        if list(attrs.get("activations", usual)) not in (usual, 2 * usual):
+            return f"its kernel has only the activations {', '.join(usual)}"
+        if node.optional(_PEEPHOLES):
+            return "its kernel has no peepholes"
+        if node.op == "GRU" and not attrs.get("linear_before_reset"):
+            return "its kernel applies the reset gate only after the product"
     return None
+
+
+def _surplus_padding(node: Node) -> list[int]:
+    """By how much each of `pads` exceeds that at the other end of its axis."""
+    pads = list(node.attrs.get("pads", ()))
+    opposite = pads[len(pads) // 2 :] + pads[: len(pads) // 2]
+    return [max(mine - other, 0) for mine, other in zip(pads, opposite, strict=True)]
 
 
 def _wider_type(op: str, dtype: DType) -> DType | None:
@@ -89,7 +118,9 @@ _FUSED = {"Attention", "RMSNormalization", "RotaryEmbedding"}
 @rule(*KERNEL_TYPES.keys() - _FUSED - {"DequantizeLinear", "MatMulInteger", "QuantizeLinear"})
 def compute_in_wider_type(b: Builder, node: Node) -> Outcome:
     dtype = _data(node).dtype
-    if _lack(node) is None or (wide := _wider_type(node.op, dtype)) is None:
+    if dtype in KERNEL_TYPES[node.op] or _lack(node) is None:
+        return None
+    if (wide := _wider_type(node.op, dtype)) is None:
         return None
     found = signature(node.op)
     inputs = [
@@ -112,11 +143,34 @@ def integer_relu(b: Builder, node: Node) -> Outcome:
     return None if node[0].is_float else b.Max(node[0], 0)
 
 
+@rule("ArgMax", "ArgMin")
+def search_backwards(b: Builder, node: Node) -> Outcome:
+    if not node.attrs.get("select_last_index") or node.output.is_constant:
+        return None
+    x, axis = node[0], node.attrs.get("axis", 0)
+    backwards = b.refine(b.slice(x, axis, step=-1), x.dims)
+    found = b.op(node.op, backwards, **node.attrs | {"select_last_index": 0})
+    return b.Sub(b.size(x.dims[axis] - 1), found)
+
+
+@spellings.float_rule("ConvTranspose")
+def crop_surplus_padding(b: Builder, node: Node) -> Outcome:
+    surplus = _surplus_padding(node)
+    if not any(surplus):
+        return None
+    pads = [pad - more for pad, more in zip(node.attrs["pads"], surplus, strict=True)]
+    y, count = b.ConvTranspose(*node.inputs, **node.attrs | {"pads": pads}), len(pads) // 2
+    for axis in range(count):
+        y = b.slice(y, 2 + axis, surplus[axis], -surplus[count + axis] or None)
+    return b.refine(y, node.output.dims)
+
+
 RULES: list[Rule] = [
     compute_in_wider_type,
+    crop_surplus_padding,
     integer_relu,
+    search_backwards,
     older.expand_mish,
-    older.subtract_from_all_ones,
     older.transform_regular_grid,
     older.wrap_by_gathering,
     spellings.celu,

@@ -87,7 +87,15 @@ def start(graph, provider="cuda", **options):
 
 @pytest.mark.parametrize(
     ("graph", "engine"),
-    [(FIXED, ReplayEngine), (FLEXIBLE, BoundEngine), (RANDOM, BoundEngine), (TEXT, HostEngine)],
+    [
+        (FIXED, ReplayEngine),
+        (FLEXIBLE, BoundEngine),
+        (RANDOM, BoundEngine),
+        (TEXT, HostEngine),
+        ("g (float[2] x) => (float[2] y, int64[1] n) { y = Relu(x) n = Shape(x) }", BoundEngine),
+        ("g (int32[2] x, int32[2] d) => (int32[2] y) { y = Mod(x, d) }", BoundEngine),
+        ("g (int32[2] x) => (int32[2] y) <int32 d = {3}> { y = Mod(x, d) }", ReplayEngine),
+    ],
 )
 def test_cuda_graphs_only_where_they_can_replay(device, graph, engine):
     assert start(graph, tf32=False) == (engine, [])

@@ -1,4 +1,4 @@
-"""Neither provider runs here: spellings are run on the CPU, and judged by the published lists."""
+"""Neither provider runs here: spellings are run on the CPU, and judged by the kernel lists."""
 
 import numpy as np
 import pytest
@@ -21,6 +21,12 @@ def matrix(b, x):
 def gated_above(b, x, threshold):
     kept = b.Where(b.Less(x, threshold), 0, x)
     return b.Mul(kept, b.HardSigmoid(kept, alpha=0.5, beta=0.5))
+
+
+def cell(b, x, op, gates, *more, **attrs):
+    return b.op(
+        op, x, normal(1, gates * 5, 6), normal(1, gates * 5, 5), *more, hidden_size=5, **attrs
+    )
 
 
 def upsampled(x):
@@ -90,7 +96,27 @@ BOTH = {
     "celu": (lambda b, x: b.Celu(x, alpha=2.0), np.where(X < 0, 2 * np.expm1(X / 2), X)),
     "mish": (lambda b, x: b.Mish(x), X * np.tanh(np.log1p(np.exp(X)))),
 }
+CUDA = {
+    "uneven transposed conv": (
+        lambda b, x: b.ConvTranspose(x, np.ones((4, 1, 3)), group=4, strides=[2], pads=[3, 1]),
+        upsampled(X)[..., 3:-1],
+    ),
+    "transposed conv, padded further": (
+        lambda b, x: b.ConvTranspose(
+            x, np.ones((4, 1, 3)), group=4, strides=[2], pads=[0, 2], output_padding=[1]
+        ),
+        upsampled(X)[..., :-1],
+    ),
+    "last argmin": (
+        lambda b, x: b.ArgMin(b.Sign(x), axis=-1, select_last_index=1),
+        ((np.sign(X) == np.sign(X).min(-1, keepdims=True)) * np.arange(6)).max(-1, keepdims=True),
+    ),
+}
 CUDA_INTEGERS = {
+    "last argmax": (
+        lambda b, x: b.ArgMax(b.Sub(x, x), keepdims=0, select_last_index=1),
+        np.ones((4, 6)),
+    ),
     "relu": (lambda b, x: b.Relu(x), np.maximum(INTEGERS, 0)),
     "clip": (lambda b, x: b.Clip(x, -9, 9), INTEGERS.clip(-9, 9)),
     "argmax": (lambda b, x: b.ArgMax(x, axis=2, keepdims=0), INTEGERS.argmax(2)),
@@ -104,7 +130,7 @@ CUDA_INTEGERS = {
         pytest.param(target, provider, x, *case, id=f"{target} {name}")
         for target, provider, x, cases in [
             ("coreml", coreml, X, COREML | BOTH),
-            ("cuda", cuda_kernels, X, BOTH),
+            ("cuda", cuda_kernels, X, CUDA | BOTH),
             ("cuda", cuda_kernels, INTEGERS, CUDA_INTEGERS),
         ]
         for name, case in cases.items()
@@ -128,6 +154,9 @@ def test_spellings_remove_the_fallback(target, provider, x, function, expected):
         (coreml, lambda b, x: b.Resize(x, None, [1.0, 1.0, 2.0], mode="cubic"), "Resize needs"),
         (coreml, lambda b, x: b.Slice(x, b.ArgMax(b.reshape(x, [48])), [9]), "constant parameters"),
         (cuda_kernels, lambda b, x: b.Atan(x), "no Atan kernel"),
+        (cuda_kernels, lambda b, x: cell(b, x, "GRU", 3), "reset gate"),
+        (cuda_kernels, lambda b, x: cell(b, x, "RNN", 1, activations=["Relu"]), "activations"),
+        (cuda_kernels, lambda b, x: cell(b, x, "LSTM", 4, *[None] * 4, normal(1, 15)), "peepholes"),
     ],
 )
 def test_what_remains_is_reported_and_constants_are_not(provider, function, reason):

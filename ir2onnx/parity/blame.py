@@ -55,6 +55,8 @@ class Inquiry:
         model, rewrites = self._build(wide, "wide")
         if not self._passes(model):
             return self._in_passes(wide, model, rewrites)
+        if self._provider != "cpu" and not self._passes(model, self._provider):
+            return self._in_provider(model)
         return self._precision()
 
     def _build(self, options: CompileOptions, name: str) -> tuple[Model, Sequence[Rewrite]]:
@@ -63,9 +65,9 @@ class Inquiry:
         write(compiled, path)
         return Model(path), compiled.rewrites
 
-    def _passes(self, model: Model) -> bool:
+    def _passes(self, model: Model, provider: Provider = "cpu") -> bool:
         try:
-            outputs = model.run(self._run.feeds, model.outputs)
+            outputs = model.run(self._run.feeds, model.outputs, provider)
         except SourceError:
             return False
         return self._judge.accepts(outputs, model.precision)
@@ -80,6 +82,14 @@ class Inquiry:
             first_fault(steps, FP32),
             "runtime",
             f"{cause} is to blame: the same model passes on the CPU with the optimiser off",
+            "try another version of onnxruntime, or --no-optimize",
+        )
+
+    def _in_provider(self, wide: Model) -> Finding:
+        return _at(
+            first_fault(self._steps(wide, True, self._provider), FP32),
+            "runtime",
+            f"the {self._provider} provider is to blame: even fp32 passes only on the CPU",
             "try another version of onnxruntime, or --no-optimize",
         )
 

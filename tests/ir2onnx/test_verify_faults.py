@@ -2,6 +2,7 @@
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 from onnx import numpy_helper
 
@@ -9,6 +10,7 @@ import ir2onnx
 import mil2onnx.lower
 import relay2onnx.lower
 from ir2onnx.parity import tracing
+from ir2onnx.sessions import providers
 from ir2onnx.sessions.runner import Runner
 from onnxgen import pipeline
 from onnxgen.builder import Builder
@@ -235,3 +237,36 @@ def test_a_bar_that_only_fp32_meets(flags):
     assert invoke("verify", *words).status == 0
     found = divergence(*words, "--min-snr", 100)
     assert (found["blame"], found["line"]) == ("precision", 2)
+
+
+@pytest.mark.parametrize("precision", ["source", "fp32"])
+def test_a_wrong_provider_is_not_taken_for_rounding(monkeypatch, precision):
+    class Device(onnxruntime.InferenceSession):
+        """The CPU under another name, where it takes each Relu for an Abs."""
+
+        def __init__(self, model, config, providers, enable_fallback):
+            self.names = [name for name, _ in providers]
+            model = onnx.load_from_string(model if isinstance(model, bytes) else model.read_bytes())
+            for node in model.graph.node:
+                if node.op_type == "Relu" and self.names == ["CoreMLExecutionProvider"]:
+                    node.op_type = "Abs"
+            super().__init__(model.SerializeToString(), providers=["CPUExecutionProvider"])
+
+        def get_providers(self):
+            return self.names
+
+        def get_provider_graph_assignment_info(self):
+            return []
+
+    monkeypatch.setattr(onnxruntime, "get_available_providers", lambda: ["CoreMLExecutionProvider"])
+    monkeypatch.setattr(onnxruntime, "InferenceSession", Device)
+    monkeypatch.setattr(providers, "InferenceSession", Device)
+    text = mil(
+        "tensor<fp16, [4]> x",
+        "tensor<fp16, [4]> twice = add(x = x, y = x)",
+        "tensor<fp16, [4]> y = relu(x = twice)",
+    )
+    flags = ["--provider", "coreml", "--precision", precision, "--input", "x=1,-2,3,-4"]
+    found = divergence(saved("relu.mil", text), *flags)
+    assert (found["blame"], found["value"]) == ("runtime", "y")
+    assert "the coreml provider is to blame" in found["message"]

@@ -12,6 +12,7 @@ from onnxgen.passes import (
     convolution,
     folding,
     images,
+    joins,
     layout,
     linear,
     masks,
@@ -39,7 +40,13 @@ from onnxgen.targets.transposes import transpose_by_fast_kernels
 FUSED_OPSET = 23
 FUSED_OPSET_OPS = frozenset({"Attention", "RMSNormalization", "RotaryEmbedding"})
 
-CANONICAL = [*cleanup.RULES, *layout.RULES, images.reorder_channels, folding.store_small_constant]
+CANONICAL = [
+    *cleanup.RULES,
+    *joins.RULES,
+    *layout.RULES,
+    images.reorder_channels,
+    folding.store_small_constant,
+]
 SIMPLER = [*CANONICAL, norms.absorb_into_norm, *sinking.RULES]
 
 
@@ -118,7 +125,7 @@ def _optimise(rewriter: Rewriter, options: CompileOptions) -> None:
     if options.target == "cpu" and options.arithmetic != "fp16":
         _use_blocked_kernels(rewriter, options)
     if options.target in ("cpu", "portable"):
-        _run(rewriter, [transpose_by_fast_kernels])
+        _run(rewriter, [transpose_by_fast_kernels, layout.cast_into_output])
     _run(rewriter, folding.RULES)
 
 

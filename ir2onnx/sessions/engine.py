@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import Protocol
 
+import numpy as np
+
 from ir2onnx.metadata import state_output
 from irsource.arrays import Array
 from irsource.errors import Diagnostics
@@ -34,7 +36,10 @@ class HostEngine:
         outputs = self._compute({**feeds, **self._state}, diagnostics)
         for name in self._names:
             if state_output(name) in outputs:
-                self._state[name] = outputs.pop(state_output(name)).copy()
+                array = outputs.pop(state_output(name))
+                visible = (*feeds.values(), *outputs.values())
+                is_shared = any(np.may_share_memory(array, other) for other in visible)
+                self._state[name] = array.copy() if is_shared else array
         return outputs
 
     def state(self) -> dict[str, Array]:

@@ -157,9 +157,25 @@ def slice_update(
         raise SourceError(
             f"an update of shape {d.show(update.dims)} does not fit a slice of {d.show(lengths)}"
         )
+    return _updated(b, x, update, cuts)
+
+
+def _updated(b: Builder, x: Value, update: Value, cuts: Sequence[_Cut]) -> Value:
     partial = [axis for axis, cut in enumerate(cuts) if not cut.is_whole(x.dims[axis])]
     if not partial:
         return update
+    axis = partial[0]
+    start, stop, size = cuts[axis].start, cuts[axis].stop, x.dims[axis]
+    is_block = cuts[axis].step == 1 and d.product(x.dims[:axis]) == 1
+    if is_block and isinstance(start, int) and isinstance(stop, int) and isinstance(size, int):
+        # One layer of a stacked cache. As a part of a join it can be read without the others.
+        within = [*cuts[:axis], _Cut(0, END), *cuts[axis + 1 :]]
+        parts = [
+            b.slice(x, axis, 0, start),
+            _updated(b, b.slice(x, axis, start, stop), update, within),
+            b.slice(x, axis, stop, size),
+        ]
+        return b.concat([part for part in parts if part.dims[axis] != 0], axis)
     # The axes after the last partial one are written whole, as rows.
     count = partial[-1] + 1
     rows = b.reshape(x, [d.product(x.dims[:count]), *x.dims[count:]])

@@ -77,4 +77,13 @@ def rejoin_slices(b: Builder, node: Node) -> Value | None:
     return apply_view(b, whole, view.with_axis(axis, (which_part, *view.axes[axis])))
 
 
+@rule(*RESHAPES)
+def cast_into_output(b: Builder, node: Node) -> Value | None:
+    """A reshape copies if it makes an output, so a cast should be last. Run it after sinking."""
+    cast = node[0].made_by("Cast")
+    if cast is None or not node[0].has_one_user or b.main.sink not in node.output.users:
+        return None
+    return b.Cast(b.reshape(cast[0], node.output.dims), **cast.attrs)
+
+
 RULES = [shorten_view_chain, merge_reshapes, rejoin_slices]

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from irsource.errors import SourceError
-from tests.support.mil_programs import check, operator
+from tests.support.mil_programs import check, convert, literal, operator, program, type_of
 
 X = np.arange(60, dtype=np.int16).reshape(3, 4, 5)
 SLICES = [
@@ -14,6 +14,9 @@ SLICES = [
     np.s_[:, 2, -2],
     np.s_[:, 1:3, :],
     np.s_[:, :, :],
+    np.s_[1:2, :, :],
+    np.s_[0, 1:3, 2:4],
+    np.s_[-2:9, 1::2, :],
     np.s_[:, -9::-1, :],
 ]
 
@@ -44,6 +47,37 @@ def test_slices_are_pythons(index, kind):
     updated = X.copy()
     updated[index] *= -1
     check("slice_update", inputs | {"update": -X[index]}, updated, **how)
+
+
+@pytest.mark.parametrize("order", [(0, 1, 2), (2, 0, 1), (1, 1, 0)])
+def test_layers_of_a_stacked_cache_are_written_without_copying_the_others(order):
+    cache, row = X.astype(np.float32), np.full((1, 5), -1, np.float32)
+    first = f"squeeze_mask = {literal([True, False, False])}"
+    lines, want, reads = [], cache.copy(), []
+    for step, layer in enumerate(order):
+        lines += [
+            f"tensor<int32, [3]> b{step} = concat(axis = int32(0), "
+            f"values = ({literal([layer])}, at, {literal([0])}));",
+            f"tensor<int32, [3]> e{step} = add(x = b{step}, y = {literal([1, 1, 5])});",
+            f"{type_of(row)} u{step} = mul(x = row, y = fp32({step + 1}));",
+            f"{type_of(cache)} c{step + 1} = slice_update(x = c{step}, update = u{step}, "
+            f"begin = b{step}, end = e{step}, {first});",
+            f"{type_of(cache[0])} r{step} = slice_by_index(x = c{step + 1}, "
+            f"begin = {literal([layer, 0, 0])}, end = {literal([layer + 1, 4, 5])}, {first});",
+        ]
+        want[layer, 2] = -1 - step
+        reads.append(want[layer].copy())
+    inputs = {"c0": cache, "row": row, "at": np.int32([2])}
+    model = convert(program("\n".join(lines), inputs, "c3, r0, r1, r2"))
+    for got, expected in zip(model(*inputs.values()), [want, *reads], strict=True):
+        np.testing.assert_array_equal(got, expected)
+    graph = model.compiled.model.graph
+    sizes = {
+        value.name: np.prod([size.dim_value for size in value.type.tensor_type.shape.dim])
+        for value in [*graph.value_info, *graph.output]
+    }
+    copying = (node for node in graph.node if node.op_type in ("Concat", "ScatterND"))
+    assert sum(sizes[node.output[0]] == cache.size for node in copying) == 1
 
 
 @pytest.mark.parametrize("flexible", [(), (4, 5)])

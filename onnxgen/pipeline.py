@@ -28,6 +28,7 @@ from onnxgen.passes.widening import widen, widen_interface
 from onnxgen.rewriting import Rewriter, Rule, withheld
 from onnxgen.targets import blocked, channel_padding, coreml, cuda, cuda_kernels, phases, spectrum
 from onnxgen.targets.attention import (
+    fuse_attention_for_cpu,
     multi_head_attention,
     packed_attention,
     repeat_key_heads,
@@ -107,7 +108,8 @@ def _optimise(rewriter: Rewriter, options: CompileOptions) -> None:
     if obstacle and not kernels:
         fusions.append(withheld(fuse_attention, obstacle))
     else:
-        fusions += [*masks.RULES, fuse_attention, *attention_forms.RULES]
+        attention = fuse_attention_for_cpu if options.target == "cpu" else fuse_attention
+        fusions += [*masks.RULES, attention, *attention_forms.RULES]
     # Blocked and channels-last layouts can hide a pattern until their transposes are gone.
     for _ in range(2):
         _run(rewriter, fusions)

@@ -11,14 +11,35 @@ from onnxgen.builder import Builder
 from onnxgen.dims import at_most
 from onnxgen.evaluation import small_contents
 from onnxgen.graph import CONTRIB, Node, Value
-from onnxgen.passes.attention import ATTENTION, LARGEST_MASK_READ, attention
+from onnxgen.passes.attention import ATTENTION, LARGEST_MASK_READ, attention, fuse_attention
 from onnxgen.passes.linear import plain_gemm
 from onnxgen.passes.rotary import SWAP_HEADS_AND_SEQUENCE
 from onnxgen.passes.tracing import is_free_after, trace
-from onnxgen.rewriting import rule
+from onnxgen.rewriting import Declined, Outcome, rule
 
 # As measured: the two CPU kernels tie at about this many queries and keys.
 LONGEST_UNTILED = 640
+# Up to this many queries, transposing more keys than this costs more than a fused kernel saves.
+FEW_QUERIES = 32
+FEW_KEYS = 128
+
+
+@rule(*fuse_attention.roots, fusion=fuse_attention.fusion)
+def fuse_attention_for_cpu(b: Builder, node: Node) -> Outcome:
+    """Apple's layout has the sequence last. A decoder step reads its cache faster as it lies."""
+    start = len(b.graph.nodes)
+    outcome = fuse_attention.function(b, node)
+    fused = next((new for new in b.graph.nodes[start:] if new.op == ATTENTION), None)
+    if fused is None or not at_most(fused[0].dims[2], FEW_QUERIES):
+        return outcome
+    if all(_is_long_and_sequence_last(x) for x in fused.operands[1:3]):
+        return Declined("for so few queries, transposing the keys and values would cost more")
+    return outcome
+
+
+def _is_long_and_sequence_last(x: Value) -> bool:
+    is_short = at_most(x.dims[2], FEW_KEYS) or x.dims[3] == 1
+    return not is_short and trace(x).view.transposed((0, 1, 3, 2)).is_reshape
 
 
 def _join_heads(b: Builder, x: Value) -> Value:

@@ -64,6 +64,23 @@ def test_cpu_tiles_only_what_may_be_long_and_has_no_mask(queries, keys, is_maske
     np.testing.assert_allclose(model(q, k, v), attend(q, k, v, lambda s: s + mask), atol=1e-5)
 
 
+@pytest.mark.parametrize(
+    ("target", "queries", "keys", "fused"),
+    [("cpu", 1, 200, 0), ("cpu", 40, 200, 1), ("cpu", 1, 20, 1), ("portable", 1, 200, 1)],
+)
+def test_a_long_cache_with_the_sequence_last_is_not_transposed(target, queries, keys, fused):
+    q, k, v = (normal(1, n, 2 * WIDTH, seed=i) for i, n in enumerate([queries, keys, keys]))
+
+    def graph(b, q, *cache):
+        k, v = (b.swap_last_axes(b.reshape(x, [1, 2, WIDTH, keys])) for x in cache)
+        return on_heads(b, split(b, q), k, v)
+
+    inputs = q, k.mT.copy(), v.mT.copy()
+    model = build(graph, *inputs, target=target)
+    assert kernels(model) == fused == 1 - len(model.declined)
+    np.testing.assert_allclose(model(*inputs), attend(q, k, v), atol=1e-5)
+
+
 def test_long_keys_are_joined_for_the_tiled_kernel():
     q, k, v = (normal(1, 700, 2 * WIDTH, seed=seed) for seed in range(3))
     heads = [x.reshape(1, -1, 2, WIDTH).transpose(0, 2, 1, 3).copy() for x in (q, k, v)]

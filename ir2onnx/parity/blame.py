@@ -22,6 +22,7 @@ from onnxgen.writer import write
 
 _LITERAL = CompileOptions(optimize=False, precision="fp32")
 _REPORT = "this is a bug in ir2onnx; please report it"
+_OTHER_RUNTIME = "try another version of onnxruntime, or --no-optimize"
 
 
 class Inquiry:
@@ -82,7 +83,7 @@ class Inquiry:
             first_fault(steps, FP32),
             "runtime",
             f"{cause} is to blame: the same model passes on the CPU with the optimiser off",
-            "try another version of onnxruntime, or --no-optimize",
+            _OTHER_RUNTIME,
         )
 
     def _in_provider(self, wide: Model) -> Finding:
@@ -90,7 +91,7 @@ class Inquiry:
             first_fault(self._steps(wide, True, self._provider), FP32),
             "runtime",
             f"the {self._provider} provider is to blame: even fp32 passes only on the CPU",
-            "try another version of onnxruntime, or --no-optimize",
+            _OTHER_RUNTIME,
         )
 
     def _before_passes(self, literal: Model) -> Finding:

@@ -34,12 +34,12 @@ class HostEngine:
         # The interpreter may hand an input back, and the caller may then write to its own array.
         self._state |= {name: feeds[name].copy() for name in self._names if name in feeds}
         outputs = self._compute({**feeds, **self._state}, diagnostics)
-        for name in self._names:
-            if state_output(name) in outputs:
-                array = outputs.pop(state_output(name))
-                visible = (*feeds.values(), *outputs.values())
-                is_shared = any(np.may_share_memory(array, other) for other in visible)
-                self._state[name] = array.copy() if is_shared else array
+        names = [name for name in self._names if state_output(name) in outputs]
+        written = {name: outputs.pop(state_output(name)) for name in names}
+        visible = (*feeds.values(), *outputs.values())
+        for name, array in written.items():
+            is_shared = any(np.may_share_memory(array, other) for other in visible)
+            self._state[name] = array.copy() if is_shared else array
         return outputs
 
     def state(self) -> dict[str, Array]:

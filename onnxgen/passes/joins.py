@@ -11,7 +11,7 @@ from itertools import accumulate, pairwise
 from onnxgen.builder import Builder
 from onnxgen.evaluation import items_of
 from onnxgen.graph import Node, Value
-from onnxgen.passes.tracing import stretch_of
+from onnxgen.passes.tracing import stretch_of, stretches_of_users
 from onnxgen.rewriting import rule
 
 MOST_USERS = 16
@@ -37,13 +37,6 @@ def _join_behind(node: Node) -> tuple[Node, int] | None:
     return (join, axis) if all(isinstance(x.dims[axis], int) for x in join.operands) else None
 
 
-def _is_only_sliced(value: Value, axis: int) -> bool:
-    if len(value.uses) > MOST_USERS:
-        return False
-    parts = (stretch_of(user.output) if user.outputs else None for user in value.users)
-    return all(part and part.axis == axis for part in parts)
-
-
 @rule("Slice")
 def slice_parts_instead(b: Builder, node: Node) -> Value | None:
     if not (found := _join_behind(node)) or not (stretch := stretch_of(node.output)):
@@ -51,7 +44,7 @@ def slice_parts_instead(b: Builder, node: Node) -> Value | None:
     join, axis = found
     pieces = _overlaps(join, stretch.start, stretch.stop) if stretch.axis == axis else []
     # Joining pieces anew pays only if the first join goes.
-    if not pieces or (len(pieces) > 1 and not _is_only_sliced(node[0], axis)):
+    if not pieces or (len(pieces) > 1 and not stretches_of_users(node[0], axis, MOST_USERS)):
         return None
     return b.concat([b.slice(part, axis, start, stop) for part, start, stop in pieces], axis)
 

@@ -139,10 +139,15 @@ def stretch_of(value: Value) -> Stretch | None:
     return Stretch(base, cut[0], start, start + count)
 
 
-def disjoint_stretches(value: Value, axis: int, most: int) -> list[Stretch]:
-    """The slices of `axis` that use `value`, if nothing else does and none overlaps another."""
+def stretches_of_users(value: Value, axis: int, most: int) -> list[Stretch]:
+    """The slices of `axis` that use `value`, in order, if nothing else does."""
     users = value.users if len(value.uses) <= most else []
     found = (stretch_of(user.output) for user in users if user.outputs)
     parts = sorted((part for part in found if part and part.axis == axis), key=lambda p: p.start)
-    overlap = any(a.stop > z.start for a, z in pairwise(parts))
-    return [] if overlap or len(parts) < len(users) else parts
+    return parts if len(parts) == len(users) else []
+
+
+def disjoint_stretches(value: Value, axis: int, most: int) -> list[Stretch]:
+    """Like `stretches_of_users`, if none of them overlaps another."""
+    parts = stretches_of_users(value, axis, most)
+    return [] if any(a.stop > z.start for a, z in pairwise(parts)) else parts

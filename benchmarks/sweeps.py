@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
-from onnxgen.rewriting import Rule
+from onnxgen.rewriting.rules import Rule
 from onnxgen.targets.cpu import (
     attention,
     channel_padding,

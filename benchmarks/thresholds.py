@@ -21,12 +21,12 @@ import numpy as np
 
 from benchmarks.sweeps import SWEEPS, Sweep
 from benchmarks.timing import Runner, ratios, runner
-from onnxgen.builder import Builder
+from onnxgen.building.builder import Builder
 from onnxgen.compiler import compile_graph
-from onnxgen.dtypes import F32
+from onnxgen.ir.dtypes import F32
 from onnxgen.options import CompileOptions
 from onnxgen.output.writer import write
-from onnxgen.rewriting import Rewriter
+from onnxgen.rewriting.driver import Rewriter
 
 # Equal graphs race within this share of each other.
 NOISE = 0.04

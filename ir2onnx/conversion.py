@@ -24,10 +24,10 @@ from ir2onnx.sources.frontends import OpenSource, open_source
 from ir2onnx.sources.functions import check_shared_states, function_paths
 from irsource.errors import Diagnostics, SourceError
 from irsource.frontend import Port, Program
-from irsource.garbage import rare_collections
+from irsource.gc_tuning import rare_collections
 from irsource.paths import NOT_UTF8, native_path
 from onnxgen.analysis.input_sizes import equal_input_sizes
-from onnxgen.builder import Builder
+from onnxgen.building.builder import Builder
 from onnxgen.compiler import Compiled, compile_graph
 from onnxgen.options import CompileOptions
 from onnxgen.output import data_file

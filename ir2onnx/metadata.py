@@ -10,8 +10,8 @@ from pathlib import PurePath
 from typing import Any
 
 from ir2onnx.state_metadata import describe_split, read_split, whole_inputs, whole_outputs
+from irsource.dynamic_dims import DynamicAxis
 from irsource.errors import SourceError
-from irsource.free_sizes import FreeAxis
 from irsource.frontend import Interface, Port, Program, state_output
 from irsource.split_states import SplitState
 
@@ -177,9 +177,9 @@ def _with_facts(port: Port, facts: Mapping[str, Any]) -> Port:
     return port
 
 
-def _free_axis(entry: Mapping[str, Any], rank: int) -> FreeAxis:
+def _free_axis(entry: Mapping[str, Any], rank: int) -> DynamicAxis:
     source, padding = entry.get("source_size"), entry.get("padding")
-    return FreeAxis(
+    return DynamicAxis(
         range(rank)[entry["axis"]],
         str(entry["name"]),
         entry["kind"],

@@ -8,8 +8,8 @@ from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, TypeAlias, get_args
 
+from irsource.dynamic_dims import Size, parse_shape
 from irsource.errors import Diagnostics, SourceError, suggest
-from irsource.free_sizes import Size, parse_shape
 from onnxgen.options import CompileOptions, IoPrecision, Precision, Quantize, Target
 
 if TYPE_CHECKING:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Literal, Protocol
 
 from irsource.arrays import Array, DType
-from irsource.free_sizes import FreeAxis, Size
+from irsource.dynamic_dims import DynamicAxis, Size
 from irsource.source import Span
 from irsource.weights import Weight
 
@@ -56,7 +56,7 @@ class Port:
     default_value: float | None = None
     color: Literal["RGB", "BGR", "BGRA", "GRAYSCALE"] | None = None
     description: str = ""
-    free: tuple[FreeAxis, ...] = ()
+    free: tuple[DynamicAxis, ...] = ()
     has_initializer: bool = False
 
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import replace
 
+from irsource.dynamic_dims import Size, shape_to_read
 from irsource.errors import Diagnostics, SourceError, suggest
-from irsource.free_sizes import Size, shape_to_read
 from irsource.frontend import Port
 from mil2onnx.model import checked_shape
 from mil2onnx.program import DTYPES, Block, TensorType, Variable

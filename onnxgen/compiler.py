@@ -6,17 +6,17 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from irsource.garbage import rare_collections
+from irsource.gc_tuning import rare_collections
 from irsource.split_states import SplitState
-from onnxgen.builder import Builder
-from onnxgen.graph import Value
+from onnxgen.building.builder import Builder
+from onnxgen.ir.graph import Value
 from onnxgen.options import CompileOptions
 from onnxgen.output.export import Export, export
 from onnxgen.passes.integer.stage import FUSION
 from onnxgen.passes.states.parts import Ports
 from onnxgen.passes.weights.report import Packing
 from onnxgen.pipeline import transform
-from onnxgen.rewriting import Decision, Rewrite, Rewriter
+from onnxgen.rewriting.driver import Decision, Rewrite, Rewriter
 from onnxgen.semantics.operators import FUSIONS, without_domain
 
 
@@ -50,7 +50,7 @@ def compile_graph(b: Builder, outputs: Mapping[str, Value], options: CompileOpti
     states = ports.finish()
     exported = export(graph, ports.output_names, opset)
     # Pinned fused operators are the fallbacks of others, which are counted already.
-    kinds = (FUSIONS.get(without_domain(node.op)) for node in graph.walk() if not node.pinned)
+    kinds = (FUSIONS.get(without_domain(node.op)) for node in graph.walk() if not node.exact_types)
     counts = Counter(kind for kind in kinds if kind) + Counter({FUSION: done.integers.layers})
     fusions = dict(sorted(counts.items()))
     return Compiled(

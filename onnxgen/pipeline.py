@@ -8,8 +8,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from irsource.errors import SourceError
-from onnxgen.builder import Builder
-from onnxgen.graph import Node
+from onnxgen.building.builder import Builder
+from onnxgen.ir.graph import Node
+from onnxgen.ir.printing import format_graph
 from onnxgen.options import WORKING_OPSET, CompileOptions, Target
 from onnxgen.passes import (
     activations,
@@ -33,8 +34,8 @@ from onnxgen.passes.states.parts import Ports
 from onnxgen.passes.weights import report
 from onnxgen.passes.weights import stage as weights
 from onnxgen.passes.weights.matmul_nbits import BlockKernels
-from onnxgen.printing import format_graph
-from onnxgen.rewriting import Rewriter, Rule, withheld
+from onnxgen.rewriting.driver import Rewriter
+from onnxgen.rewriting.rules import Rule, withheld
 from onnxgen.semantics.operators import FUSED_OPSET_OPS
 from onnxgen.targets import coreml, cpu, cuda, portable, workarounds
 from onnxgen.targets.backend import Backend
@@ -113,7 +114,7 @@ def split_states(c: Compilation) -> None:
         c.optimize(CANONICAL)
         writes.mark_cache_writes(c.rewriter, c.ports)
     if c.b.main.states:
-        c.require([writes.spell_slice_update])
+        c.require([writes.lower_slice_update])
 
 
 def canonicalize(c: Compilation) -> None:
@@ -194,7 +195,7 @@ def pack_weights(c: Compilation) -> None:
     options, backend = c.options, c.backend
     if not options.quantize and backend.runs_int8 and not options.expand_weights:
         c.hints = c.hints or report.hints(c.b.main, backend.block_kernels is not None)
-    c.packing = weights.spell_weights(
+    c.packing = weights.lower_weights(
         c.rewriter, options, c.block_kernels, c.quantizes, backend.gathers_stored_rows, c.integers
     )
     if options.quantize and not c.quantizes:

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 
+from irsource.dynamic_dims import Size, shape_to_read
 from irsource.errors import SourceError
-from irsource.free_sizes import Size, shape_to_read
 from irsource.frontend import Port
 from relay2onnx.program import Block, Call, Statement, TensorType
 

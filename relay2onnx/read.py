@@ -14,7 +14,7 @@ from irsource.text import decoding
 from irsource.text.tvm_json import PICKLE, json_start, pickled_module
 from irsource.text.unwrap import unwrap
 from relay2onnx.cut_inputs import cut_inputs
-from relay2onnx.library.archive import find_build
+from relay2onnx.mlf.archive import find_build
 from relay2onnx.normalize.inline import Inliner, find_function
 from relay2onnx.normalize.legacy_ops import Release
 from relay2onnx.normalize.operators import OperatorReader
@@ -26,7 +26,7 @@ from relay2onnx.outputs import choose_outputs, named_value
 from relay2onnx.program import Block, Program, TensorType
 from relay2onnx.repair.attributes import settle_release
 from relay2onnx.repair.digits import warn_of_rounded_scales
-from relay2onnx.saved.modules import parse_saved
+from relay2onnx.saved_json.modules import parse_saved
 from relay2onnx.text.modules import Module, parse_module
 from relay2onnx.weights.constants import Constants
 from relay2onnx.weights.files import read_weights
@@ -132,7 +132,7 @@ def read_text(
 
 def _type_of(source: Source, options: ReadOptions, path: Path | None, name: str) -> TensorType:
     """The type of a value that has no type comment, found by lowering the function up to it."""
-    from onnxgen.builder import Builder
+    from onnxgen.building.builder import Builder
     from relay2onnx.lower import lower
 
     program = read_text(source, replace(options, outputs=(name,)), Diagnostics(), path)

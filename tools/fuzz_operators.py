@@ -25,9 +25,9 @@ from ir2onnx.sources.frontends import open_source
 from irsource.binder import Binder, parameters_of
 from irsource.errors import Diagnostics, Error
 from irsource.frontend import ReadOptions
-from onnxgen.builder import Builder
+from onnxgen.building.builder import Builder
 from onnxgen.compiler import compile_graph
-from onnxgen.graph import Value
+from onnxgen.ir.graph import Value
 from onnxgen.options import CompileOptions
 from tests.support.random_programs import sketch
 from tests.support.sketch_texts import mil_text, relay_text

@@ -14,7 +14,7 @@ import numpy as np
 from irsource.errors import Diagnostics
 from irsource.frontend import ReadOptions
 from irsource.source import Source
-from onnxgen.builder import Builder
+from onnxgen.building.builder import Builder
 from relay2onnx.lower import lower
 from relay2onnx.program import Program, TensorType
 from relay2onnx.read import read, read_text
@@ -26,7 +26,7 @@ from tests.support import relay_json
 from tools.fuzzing import Target, main
 
 _LARGEST_LOADED = 1 << 20
-_SAVED_BY_TVM = sorted(Path(__file__).parents[1].glob("tests/relay2onnx/saved/*.json"))
+_SAVED_BY_TVM = sorted(Path(__file__).parents[1].glob("tests/relay2onnx/saved_json/*.json"))
 _ARRAYS = {
     "w": np.arange(6, dtype=np.float32).reshape(2, 3).T,
     "0.bias": np.array([1, 2], np.int8),

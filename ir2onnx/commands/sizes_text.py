@@ -6,7 +6,7 @@ import shlex
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from irsource.free_sizes import step_text
+from irsource.dynamic_dims import step_text
 
 Described = Mapping[str, Any]
 

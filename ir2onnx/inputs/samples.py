@@ -16,8 +16,8 @@ from ir2onnx.inputs.constraints import Constraints, input_constraints
 from ir2onnx.sessions.feeds import allowed_size
 from ir2onnx.sessions.runner import Runner
 from irsource.arrays import Array
+from irsource.dynamic_dims import DynamicAxis
 from irsource.errors import Diagnostics, SourceError
-from irsource.free_sizes import FreeAxis
 from irsource.frontend import Port
 from irsource.limits import MAX_FOLDED_BYTES
 
@@ -131,7 +131,7 @@ def _tied(ports: Sequence[Port], variant: int) -> Shapes:
     return shapes
 
 
-def _freed_size(port: Port, free: FreeAxis, variant: int) -> int:
+def _freed_size(port: Port, free: DynamicAxis, variant: int) -> int:
     """The source's size first. An image keeps it while the other sizes change, to be checkable."""
     source = free.source_size or 1
     sizes = {

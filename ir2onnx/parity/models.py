@@ -23,8 +23,8 @@ from ir2onnx.sessions.providers import PROVIDERS
 from ir2onnx.sessions.runtime import inputs_of, port_of, running
 from ir2onnx.state_metadata import whole_outputs
 from irsource.arrays import Array
+from irsource.dynamic_dims import Size
 from irsource.errors import Diagnostics
-from irsource.free_sizes import Size
 from irsource.frontend import Port, state_output
 from irsource.paths import native_path
 from irsource.split_states import SplitState, split_arrays

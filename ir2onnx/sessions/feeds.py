@@ -9,8 +9,8 @@ import numpy as np
 
 from ir2onnx.formatting import names_text, shape_text
 from irsource.arrays import Array
+from irsource.dynamic_dims import Size, step_text
 from irsource.errors import Diagnostics, SourceError, suggest
-from irsource.free_sizes import Size, step_text
 from irsource.frontend import Interface, Port
 
 

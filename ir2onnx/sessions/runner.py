@@ -15,9 +15,9 @@ import numpy as np
 from ir2onnx.metadata import ModelInfo, read_metadata
 from ir2onnx.options import SessionOptions, Settings
 from ir2onnx.progress import Progress, silent
+from ir2onnx.sessions.data_file_check import check_loaded_pair, check_pair
 from ir2onnx.sessions.engine import Engine, HostEngine
 from ir2onnx.sessions.feeds import checked_feeds, filled, pinned, zero_states
-from ir2onnx.sessions.pairing import check_loaded_pair, check_pair
 from ir2onnx.sources.frontends import OpenSource, read_located
 from ir2onnx.sources.locate import locate
 from irsource.arrays import Array

@@ -12,13 +12,13 @@ from irsource.arrays import Array
 from irsource.errors import SourceError
 
 if TYPE_CHECKING:
-    from onnxgen.freeing.driver import FreeSize, OutputAxis
+    from onnxgen.dynamic_shapes.driver import DynamicDim, OutputAxis
 
 Arrays = Mapping[str, Array]
 Run = Callable[[Arrays], dict[str, Array]]
 
 
-def interpret_freed(run: Run, sizes: Sequence[FreeSize], inputs: Arrays) -> dict[str, Array]:
+def interpret_freed(run: Run, sizes: Sequence[DynamicDim], inputs: Arrays) -> dict[str, Array]:
     """`run` interprets the source. `sizes` are in the order in which they were freed."""
     if not sizes:
         return run(inputs)
@@ -39,7 +39,7 @@ def interpret_freed(run: Run, sizes: Sequence[FreeSize], inputs: Arrays) -> dict
     )
 
 
-def _by_rows(run: Run, size: FreeSize, inputs: Arrays, count: int) -> dict[str, Array]:
+def _by_rows(run: Run, size: DynamicDim, inputs: Arrays, count: int) -> dict[str, Array]:
     """A source with several rows is given copies of one."""
     rows = []
     for row in range(count):
@@ -51,7 +51,7 @@ def _by_rows(run: Run, size: FreeSize, inputs: Arrays, count: int) -> dict[str, 
     }
 
 
-def _padded(run: Run, size: FreeSize, inputs: Arrays, count: int) -> dict[str, Array]:
+def _padded(run: Run, size: DynamicDim, inputs: Arrays, count: int) -> dict[str, Array]:
     padded, missing = dict(inputs), size.source - count
     for name, axis in size.axes:
         widths = [(0, missing * (index == axis)) for index in range(padded[name].ndim)]

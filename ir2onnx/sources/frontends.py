@@ -17,12 +17,12 @@ from irsource.archive import without_scratch_folders
 from irsource.arrays import Array
 from irsource.errors import Diagnostics, SourceError
 from irsource.frontend import Observer, Program, ReadOptions, Site, StoredWeight
-from irsource.garbage import rare_collections
+from irsource.gc_tuning import rare_collections
 
 if TYPE_CHECKING:
-    from ir2onnx.sources.freed import Freed
-    from onnxgen.builder import Builder
-    from onnxgen.graph import Value
+    from ir2onnx.sources.dynamic_dims import Freed
+    from onnxgen.building.builder import Builder
+    from onnxgen.ir.graph import Value
     from relay2onnx.program import Program as Relay
 
 
@@ -49,7 +49,7 @@ class OpenSource:
     def settle_types(self) -> None:
         """An untyped Relay parameter joins the interface only once its first use is translated."""
         if self.program.format == "relay" and None in cast("Relay", self.program).inputs.values():
-            from onnxgen.builder import Builder
+            from onnxgen.building.builder import Builder
 
             self.lower(Builder())
 
@@ -123,7 +123,7 @@ def _with_free_sizes(
     shapes = {name.removeprefix("%"): shape for name, shape in options.input_shapes.items()}
     if all(shapes.get(p.name, p.shape) == p.shape for p in source.program.interface.inputs):
         return source  # The reader has pinned what was asked.
-    from ir2onnx.sources.freed import find_freed
+    from ir2onnx.sources.dynamic_dims import find_freed
 
     freed = find_freed(source.program, source.lower, shapes, diagnostics)
     return replace(source, program=freed.as_program(), freed=freed)

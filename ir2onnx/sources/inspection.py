@@ -13,7 +13,7 @@ from ir2onnx.error_handling import place_of
 from ir2onnx.metadata import describe_outputs, describe_port, describe_states
 from ir2onnx.options import Settings
 from ir2onnx.output_files import check_output
-from ir2onnx.sources.freeable import freeable_sizes
+from ir2onnx.sources.dynamic_candidates import freeable_sizes
 from ir2onnx.sources.frontends import OpenSource, open_source
 from ir2onnx.sources.save_weights import export_weights
 from irsource.errors import Diagnostics, SourceError

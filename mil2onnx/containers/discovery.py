@@ -16,7 +16,7 @@ from mil2onnx.containers.metadata_json import declared_outputs, with_metadata
 from mil2onnx.containers.other_models import refusal
 from mil2onnx.containers.specification import parse_protobuf
 from mil2onnx.model import DAMAGED, Function, Model, Request
-from mil2onnx.pipeline import read_stages
+from mil2onnx.pipeline_models import read_stages
 from mil2onnx.program import Blob, Operand, Statement
 from mil2onnx.proto import fields
 from mil2onnx.proto.program import check_depth

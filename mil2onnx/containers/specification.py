@@ -7,7 +7,7 @@ from dataclasses import replace
 from irsource.errors import located
 from mil2onnx.containers.other_models import refusal
 from mil2onnx.model import Function, Model, Request
-from mil2onnx.pipeline import read_stages
+from mil2onnx.pipeline_models import read_stages
 from mil2onnx.proto import fields
 from mil2onnx.proto.description import described, features, read_about
 from mil2onnx.proto.listing import Listing

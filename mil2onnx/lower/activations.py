@@ -6,8 +6,8 @@ from typing import Literal
 
 from mil2onnx.lower.arguments import per_channel
 from mil2onnx.lower.registry import op
-from onnxgen.builder import Builder
-from onnxgen.graph import Value
+from onnxgen.building.builder import Builder
+from onnxgen.ir.graph import Value
 
 GeluMode = Literal["EXACT", "TANH_APPROXIMATION", "SIGMOID_APPROXIMATION"]
 

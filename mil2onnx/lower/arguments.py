@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence, Sized
 
 from irsource.errors import SourceError
-from onnxgen.builder import Builder
-from onnxgen.dims import Dim, differ, show
-from onnxgen.dtypes import I64
-from onnxgen.graph import Value, fixed
+from onnxgen.building.builder import Builder
+from onnxgen.ir.dims import Dim, differ, show
+from onnxgen.ir.dtypes import I64
+from onnxgen.ir.graph import Value, fixed
 from onnxgen.recipes.slicing import Entry
 
 MOST_ENTRIES = 4096

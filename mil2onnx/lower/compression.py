@@ -8,10 +8,10 @@ from irsource.errors import SourceError
 from mil2onnx.lower.arguments import require_rank
 from mil2onnx.lower.registry import op
 from mil2onnx.program import DTYPES
-from onnxgen.builder import Builder
-from onnxgen.dims import product, show
-from onnxgen.dtypes import BOOL, F16, F32
-from onnxgen.graph import Value
+from onnxgen.building.builder import Builder
+from onnxgen.ir.dims import product, show
+from onnxgen.ir.dtypes import BOOL, F16, F32
+from onnxgen.ir.graph import Value
 from onnxgen.recipes import compression
 from onnxgen.recipes.broadcasting import per_tensor_or_channel
 from onnxgen.recipes.compression import unpack
@@ -25,7 +25,7 @@ def widened(b: Builder, source_val: Value, output_dtype: Literal["fp32", "fp16"]
 
 @op("constexpr_affine_dequantize", since=16)
 def affine(b: Builder, quantized_data: Value, zero_point: Value, scale: Value, axis: int) -> Value:
-    with b.pinned():
+    with b.exact_types():
         parts = [scale] if is_zero(b, zero_point) else [scale, zero_point]
         parts = [per_tensor_or_channel(b, p, quantized_data, axis, p.dtype) for p in parts]
         dims = max((part.dims for part in parts), key=len)
@@ -46,7 +46,7 @@ def blockwise(b: Builder, data: Value, scale: Value, offset: Value | None = None
 def packed_palette(b: Builder, indices: Value, lut: Value, shape: list[int]) -> Value:
     if lut.rank != 1:
         raise SourceError(f"`lut` must be a vector, but is {show(lut.dims)}")
-    with b.pinned():
+    with b.exact_types():
         codes = unpack(b, indices, _bits_for(lut.shape[0]), shape or [1])
         table = b.reshape(lut, [*[1] * codes.rank, lut.size, 1])
         return b.reshape(compression.palette(b, codes, table), shape)
@@ -76,7 +76,7 @@ def packed_sparse(b: Builder, nonzero_data: Value, mask: Value, shape: list[int]
 
 @op("constexpr_sparse_to_dense", since=18)
 def sparse(b: Builder, nonzero_data: Value, mask: Value) -> Value:
-    with b.pinned():
+    with b.exact_types():
         if dense := _before_selection(nonzero_data, mask):
             wide = b.cast(dense, F32) if dense.dtype == F16 else dense
             return b.cast(b.Where(b.cast(mask, BOOL), wide, 0), dense.dtype)
@@ -96,7 +96,7 @@ def sparse_palette(
     length = lut.shape[-1]
     if length > 1:
         axis = mask.axis(vector_axis or 0) + 1
-        with b.pinned():
+        with b.exact_types():
             wider = [*mask.shape[:axis], length, *mask.shape[axis:]]
             mask = b.reshape(b.expand(b.unsqueeze(mask, [axis]), wider), dense.shape)
     return [mask, _selection(b, dense, mask, indices_nonzero_data.shape[0] * length)]
@@ -112,7 +112,7 @@ def sparse_blockwise(
 
 def _selection(b: Builder, dense: Value, mask: Value, count: int) -> Value:
     """The elements under the mask. These nodes drop out when the next step spreads them again."""
-    with b.pinned():
+    with b.exact_types():
         (flags,) = b.append("Cast", [mask], [(BOOL, mask.dims)], {"to": BOOL})
         flat = b.Reshape(flags, [-1])
         return b.append("Compress", [dense, flat], [(dense.dtype, [count])], {})[0]

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from irsource.errors import SourceError
 from mil2onnx.lower.registry import op
 from mil2onnx.lower.scopes import Nested, State
-from onnxgen.builder import Builder
-from onnxgen.dims import differ, show
-from onnxgen.graph import Value
+from onnxgen.building.builder import Builder
+from onnxgen.ir.dims import differ, show
+from onnxgen.ir.graph import Value
 from onnxgen.recipes import control_flow
 
 

@@ -6,9 +6,9 @@ from mil2onnx.lower import windows
 from mil2onnx.lower.arguments import per_channel, require_length, require_rank
 from mil2onnx.lower.registry import op
 from mil2onnx.lower.windows import PadType
-from onnxgen import dims as d
-from onnxgen.builder import Builder
-from onnxgen.graph import Value, fixed
+from onnxgen.building.builder import Builder
+from onnxgen.ir import dims as d
+from onnxgen.ir.graph import Value, fixed
 from onnxgen.recipes.windows import Window, pad_spatial
 
 

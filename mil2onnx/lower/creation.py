@@ -7,9 +7,9 @@ from typing import Literal
 from irsource.arrays import DType
 from mil2onnx.lower.arguments import entries, known_sizes, require_positive, require_rank
 from mil2onnx.lower.registry import op
-from onnxgen.builder import Builder
-from onnxgen.dtypes import F32, I32, I64
-from onnxgen.graph import Value
+from onnxgen.building.builder import Builder
+from onnxgen.ir.dtypes import F32, I32, I64
+from onnxgen.ir.graph import Value
 from onnxgen.recipes.slicing import vector
 
 
@@ -39,7 +39,7 @@ def range_1d(b: Builder, end: Value, start: Value, step: Value) -> Value:
         return b.Range(*limits)
     # ONNX Runtime's Range adds the step over and over, which lets errors grow.
     first, last, gap = (b.cast(limit, F32) for limit in limits)
-    with b.pinned():
+    with b.exact_types():
         count = b.cast(b.Ceil(b.Div(b.Sub(last, first), gap)), I64)
         y = b.Add(b.Mul(b.cast(b.Range(0, count, 1), F32), gap), first)
     return b.cast(y, start.dtype)
@@ -73,7 +73,7 @@ def band_part(b: Builder, x: Value, lower: int = -1, upper: int = -1) -> Value:
 
 def _draw(b: Builder, onnx_op: str, shape: Value, seed: int) -> Value:
     """Standard fp32 samples. A seed repeats them from session to session, but not Core ML's."""
-    with b.pinned():
+    with b.exact_types():
         return b.op(onnx_op, fill(b, shape), seed=None if seed == -1 else float(seed))
 
 
@@ -122,7 +122,7 @@ def random_categorical(
     wide = b.cast(x, F32)
     # The largest of the logits plus Gumbel noise. Multinomial has no kernel from opset 22.
     unit = _draw(b, "RandomUniformLike", b.sizes([*x.dims[:-1], size, x.dims[-1]]), seed)
-    with b.pinned():
+    with b.exact_types():
         logits = b.unsqueeze(wide if mode == "logits" else b.Log(wide), [-2])
         drawn = b.ArgMax(b.Sub(logits, b.Log(b.Neg(b.Log(unit)))), axis=x.rank, keepdims=False)
     return b.cast(drawn, x.dtype)

@@ -22,9 +22,9 @@ from mil2onnx.lower.scopes import Nested, State
 from mil2onnx.lower.type_check import as_declared, declared_rank
 from mil2onnx.program import Block, Constant, Operand, Program, Ref, Statement, site_of, walk
 from mil2onnx.repair.weight_shapes import shapes_at_use
-from onnxgen.builder import Builder
-from onnxgen.emitter import EAGER_ELEMENTS
-from onnxgen.graph import Value
+from onnxgen.building.builder import Builder
+from onnxgen.building.emitter import EAGER_ELEMENTS
+from onnxgen.ir.graph import Value
 from onnxgen.recipes.compression import stored
 
 # A name stands for a Value, an array of strings, or FAILED.

@@ -7,9 +7,9 @@ from typing import Literal
 import numpy as np
 
 from mil2onnx.lower.registry import op
-from onnxgen.builder import Builder
-from onnxgen.dtypes import BOOL, F32
-from onnxgen.graph import Value
+from onnxgen.building.builder import Builder
+from onnxgen.ir.dtypes import BOOL, F32
+from onnxgen.ir.graph import Value
 from onnxgen.recipes import arithmetic
 
 CastType = Literal["fp16", "fp32", "int8", "uint8", "int16", "uint16", "int32", "bool"]

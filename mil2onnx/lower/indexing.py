@@ -12,10 +12,10 @@ from typing import Literal
 from irsource.errors import SourceError
 from mil2onnx.lower.arguments import require_rank, require_shape
 from mil2onnx.lower.registry import op
-from onnxgen import dims as d
-from onnxgen.builder import Builder
-from onnxgen.dtypes import F32, I32, I64
-from onnxgen.graph import Value, fixed
+from onnxgen.building.builder import Builder
+from onnxgen.ir import dims as d
+from onnxgen.ir.dtypes import F32, I32, I64
+from onnxgen.ir.graph import Value, fixed
 from onnxgen.recipes import indexing
 
 ScatterMode = Literal["update", "add", "sub", "mul", "div", "max", "min"]

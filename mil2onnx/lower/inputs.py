@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from irsource.frontend import Port
-from onnxgen.builder import Builder
-from onnxgen.dims import Dim
-from onnxgen.graph import Value
+from onnxgen.building.builder import Builder
+from onnxgen.ir.dims import Dim
+from onnxgen.ir.graph import Value
 
 
 def add_inputs(b: Builder, ports: Sequence[Port]) -> list[Value]:

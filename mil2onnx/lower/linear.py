@@ -6,9 +6,9 @@ import math
 
 from mil2onnx.lower.arguments import require_positive, require_rank, require_shape
 from mil2onnx.lower.registry import op
-from onnxgen.builder import Builder
-from onnxgen.dtypes import BOOL, F32
-from onnxgen.graph import Value
+from onnxgen.building.builder import Builder
+from onnxgen.ir.dtypes import BOOL, F32
+from onnxgen.ir.graph import Value
 from onnxgen.recipes.einsum import einsum as contract
 
 

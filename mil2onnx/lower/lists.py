@@ -7,11 +7,11 @@ from typing import Literal
 from irsource.errors import SourceError
 from mil2onnx.lower.registry import op
 from mil2onnx.program import DTYPES
-from onnxgen.builder import Builder
-from onnxgen.dims import differ, maximum, show
-from onnxgen.dtypes import I32, I64
-from onnxgen.graph import Value
-from onnxgen.operands import require_rank
+from onnxgen.building.builder import Builder
+from onnxgen.building.operands import require_rank
+from onnxgen.ir.dims import differ, maximum, show
+from onnxgen.ir.dtypes import I32, I64
+from onnxgen.ir.graph import Value
 
 
 @op("make_list")

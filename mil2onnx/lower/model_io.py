@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from irsource.errors import SourceError
 from mil2onnx.lower.registry import op
-from onnxgen.builder import Builder
-from onnxgen.dims import show
-from onnxgen.graph import Value
+from onnxgen.building.builder import Builder
+from onnxgen.ir.dims import show
+from onnxgen.ir.graph import Value
 
 
 @op("pixel_buffer_to_tensor")

@@ -9,10 +9,10 @@ import numpy as np
 from irsource.errors import SourceError
 from mil2onnx.lower.registry import op
 from mil2onnx.program import PIPELINE_NMS
-from onnxgen.builder import Builder
-from onnxgen.dims import Dim, differ, maximum, minimum, show
-from onnxgen.dtypes import F32, I32, I64
-from onnxgen.graph import Value
+from onnxgen.building.builder import Builder
+from onnxgen.ir.dims import Dim, differ, maximum, minimum, show
+from onnxgen.ir.dtypes import F32, I32, I64
+from onnxgen.ir.graph import Value
 from onnxgen.recipes.indexing import take_rows
 
 LOWEST = float(np.finfo(np.float32).min)

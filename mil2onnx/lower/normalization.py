@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from mil2onnx.lower.arguments import per_channel, require_positive, require_rank
 from mil2onnx.lower.registry import op
-from onnxgen.builder import Builder
-from onnxgen.dtypes import F32
-from onnxgen.graph import Value
+from onnxgen.building.builder import Builder
+from onnxgen.ir.dtypes import F32
+from onnxgen.ir.graph import Value
 from onnxgen.recipes import norms
 
 

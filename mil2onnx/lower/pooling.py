@@ -8,10 +8,10 @@ from functools import partial
 
 from mil2onnx.lower.registry import op
 from mil2onnx.lower.windows import PadType, per_axis, read_window
-from onnxgen import dims as d
-from onnxgen.builder import Builder
-from onnxgen.dims import Dim
-from onnxgen.graph import Value
+from onnxgen.building.builder import Builder
+from onnxgen.ir import dims as d
+from onnxgen.ir.dims import Dim
+from onnxgen.ir.graph import Value
 from onnxgen.recipes.pooling import average_pool, l2_pool, max_pool
 from onnxgen.recipes.windows import Window
 

@@ -10,9 +10,9 @@ from mil2onnx.lower.convolution import conv
 from mil2onnx.lower.registry import op
 from mil2onnx.lower.windows import PadType
 from mil2onnx.program import DTYPES
-from onnxgen.builder import Builder
-from onnxgen.dtypes import F32
-from onnxgen.graph import Value
+from onnxgen.building.builder import Builder
+from onnxgen.ir.dtypes import F32
+from onnxgen.ir.graph import Value
 from onnxgen.recipes.broadcasting import per_tensor_or_channel
 from onnxgen.recipes.quantization import Quantization, is_zero
 
@@ -74,7 +74,7 @@ def conv_quantized(
             hint="convert the original again, and compress it with coremltools.optimize",
         )
     scale, offset = (per_tensor_or_channel(b, p, weight, 0, F32) for p in (quant_scale, quant_bias))
-    with b.pinned():
+    with b.exact_types():
         weight = b.cast(b.Add(b.Mul(b.cast(weight, F32), scale), offset), x.dtype)
     return conv(
         b, x, weight, bias and b.cast(bias, x.dtype), strides, pad_type, pad, dilations, groups

@@ -10,10 +10,10 @@ from irsource.arrays import DType
 from irsource.errors import SourceError
 from mil2onnx.lower.arguments import require_rank, require_shape
 from mil2onnx.lower.registry import op
-from onnxgen.builder import Builder
-from onnxgen.dims import Dim
-from onnxgen.dtypes import BOOL, I64
-from onnxgen.graph import Graph, Value
+from onnxgen.building.builder import Builder
+from onnxgen.ir.dims import Dim
+from onnxgen.ir.dtypes import BOOL, I64
+from onnxgen.ir.graph import Graph, Value
 
 Direction = Literal["forward", "reverse"]
 Activation = Literal[

@@ -8,9 +8,9 @@ import numpy as np
 
 from mil2onnx.lower.arguments import require_positive
 from mil2onnx.lower.registry import op
-from onnxgen.builder import Builder
-from onnxgen.dtypes import F32, I32
-from onnxgen.graph import Value
+from onnxgen.building.builder import Builder
+from onnxgen.ir.dtypes import F32, I32
+from onnxgen.ir.graph import Value
 
 IndexType = Literal["int32", "uint16"]
 

@@ -12,11 +12,11 @@ import numpy as np
 from irsource.errors import SourceError
 from mil2onnx.lower.arguments import entries, require_positive, require_rank
 from mil2onnx.lower.registry import op
-from onnxgen import dims as d
-from onnxgen.builder import Builder
-from onnxgen.dims import Dim
-from onnxgen.dtypes import F32, I64
-from onnxgen.graph import Value
+from onnxgen.building.builder import Builder
+from onnxgen.ir import dims as d
+from onnxgen.ir.dims import Dim
+from onnxgen.ir.dtypes import F32, I64
+from onnxgen.ir.graph import Value
 from onnxgen.recipes import resampling
 from onnxgen.recipes.slicing import Entry, vector
 
@@ -47,7 +47,7 @@ def grid_points(b: Builder, extent: Value, count: Dim, mode: SamplingMode) -> Va
 
 
 def _positions(b: Builder, size: Dim, count: Dim, mode: SamplingMode) -> Value:
-    with b.pinned():
+    with b.exact_types():
         return grid_points(b, b.size(size - 1, F32), count, mode)
 
 
@@ -175,7 +175,7 @@ def resize(
     b.warn(f"resize to the nearest neighbour with {sampling_mode} is taken to round halves up")
     for axis, count in sizes.items():
         positions = _positions(b, x.dims[axis], count, sampling_mode)
-        with b.pinned():
+        with b.exact_types():
             nearest = b.cast(b.Floor(b.Add(positions, 0.5)), I64)
         x = resampling.take_clamped(b, x, axis, nearest)
     return x

@@ -11,10 +11,10 @@ from irsource.errors import SourceError
 from mil2onnx.lower.arguments import require_positive, require_rank, require_shape
 from mil2onnx.lower.registry import op
 from mil2onnx.lower.resize import SamplingMode, grid_points
-from onnxgen.builder import Builder
-from onnxgen.dims import Dim, show
-from onnxgen.dtypes import F32, I64
-from onnxgen.graph import Value
+from onnxgen.building.builder import Builder
+from onnxgen.ir.dims import Dim, show
+from onnxgen.ir.dtypes import F32, I64
+from onnxgen.ir.graph import Value
 from onnxgen.recipes.windows import pad_spatial
 
 Interpolation = Literal["bilinear", "nearest"]
@@ -102,7 +102,7 @@ def resample(
     image, grid = b.cast(x, F32), b.cast(coordinates, F32)
     is_zero = padding_mode == "constant" and padding_value == 0
     is_native = (sampling_mode, coordinates_mode) == ("bilinear", "normalized_minus_one_to_one")
-    with b.pinned():
+    with b.exact_types():
         if is_native and (is_zero or padding_mode == "border"):
             padding = "zeros" if is_zero else "border"
             y = b.GridSample(image, grid, padding_mode=padding, align_corners=align_corners)
@@ -131,7 +131,7 @@ def affine(
     require_shape("transform_matrix", transform_matrix, [*transform_matrix.dims[:1], 6])
     matrix = b.reshape(b.cast(transform_matrix, F32), [transform_matrix.dims[0], 1, 1, 2, 3])
     spacing: SamplingMode = "ALIGN_CORNERS" if align_corners else "OFFSET_CORNERS"
-    with b.pinned():
+    with b.exact_types():
         across, down, shift = (b.Gather(matrix, i, axis=4) for i in range(3))
         columns, rows = (
             b.unsqueeze(b.Sub(grid_points(b, b.constant(2.0), count, spacing), 1), axes)
@@ -216,7 +216,7 @@ def crop_resize(
             "which Apple's own test of this mode contradicts"
         )
     image, boxes = b.cast(x, F32), b.cast(boxes, F32)
-    with b.pinned():
+    with b.exact_types():
         boxes = b.Mul(boxes, spatial_scale)
         if normalized_coordinates:
             order = 1 if box_coordinate_mode.endswith("HEIGHT_FIRST") else -1

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from onnxgen.graph import Value
+from onnxgen.ir.graph import Value
 
 
 @dataclass(eq=False)

@@ -8,11 +8,11 @@ from typing import Literal
 from irsource.errors import SourceError
 from mil2onnx.lower.arguments import MOST_ENTRIES, entries, known_sizes, require_length
 from mil2onnx.lower.registry import op
-from onnxgen import dims as d
-from onnxgen.builder import Builder
-from onnxgen.dims import Dim
-from onnxgen.dtypes import I32
-from onnxgen.graph import Value
+from onnxgen.building.builder import Builder
+from onnxgen.ir import dims as d
+from onnxgen.ir.dims import Dim
+from onnxgen.ir.dtypes import I32
+from onnxgen.ir.graph import Value
 from onnxgen.recipes.slicing import Entry, vector
 
 _PAD_MODES = {"constant": "constant", "reflect": "reflect", "replicate": "edge"}

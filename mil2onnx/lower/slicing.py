@@ -5,10 +5,10 @@ from __future__ import annotations
 from irsource.errors import SourceError
 from mil2onnx.lower.arguments import entries, known_sizes, require_length
 from mil2onnx.lower.registry import op
-from onnxgen import dims as d
-from onnxgen.builder import END, Builder
-from onnxgen.dims import Dim
-from onnxgen.graph import Value
+from onnxgen.building.builder import END, Builder
+from onnxgen.ir import dims as d
+from onnxgen.ir.dims import Dim
+from onnxgen.ir.graph import Value
 from onnxgen.recipes.slice_update import update_slice
 from onnxgen.recipes.slicing import Bounds, Entry, python_bounds, slice_axes, vector
 

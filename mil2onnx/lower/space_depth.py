@@ -10,9 +10,9 @@ from irsource.arrays import Array
 from irsource.errors import SourceError
 from mil2onnx.lower.arguments import require_positive, require_rank
 from mil2onnx.lower.registry import op
-from onnxgen import dims as d
-from onnxgen.builder import Builder
-from onnxgen.graph import Value
+from onnxgen.building.builder import Builder
+from onnxgen.ir import dims as d
+from onnxgen.ir.graph import Value
 from onnxgen.recipes import space_depth, windows
 
 

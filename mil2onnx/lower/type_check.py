@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from irsource.errors import SourceError
 from mil2onnx.program import ListType, Statement, TensorType, Variable
-from onnxgen.builder import Builder
-from onnxgen.dims import differ, show
-from onnxgen.dtypes import F16, F32, STRING
-from onnxgen.graph import Value
+from onnxgen.building.builder import Builder
+from onnxgen.ir.dims import differ, show
+from onnxgen.ir.dtypes import F16, F32, STRING
+from onnxgen.ir.graph import Value
 
 
 def declared_rank(statement: Statement) -> int | None:

@@ -8,9 +8,9 @@ from typing import Literal
 
 from irsource.errors import SourceError
 from mil2onnx.lower.arguments import require_length, require_rank
-from onnxgen import dims as d
-from onnxgen.dims import Dim
-from onnxgen.graph import Value
+from onnxgen.ir import dims as d
+from onnxgen.ir.dims import Dim
+from onnxgen.ir.graph import Value
 from onnxgen.recipes.windows import Window
 
 PadType = Literal["valid", "same", "same_lower", "custom"]

@@ -13,9 +13,9 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from irsource.arrays import Array, DType
-from onnxgen.dims import product
-from onnxgen.dtypes import I8, U8
-from onnxgen.graph import Node, Value
+from onnxgen.ir.dims import product
+from onnxgen.ir.dtypes import I8, U8
+from onnxgen.ir.graph import Node, Value
 from onnxgen.semantics.evaluation import small_contents
 from onnxgen.semantics.operators import VIEWS
 from onnxgen.semantics.quantization import (

@@ -12,8 +12,8 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from irsource.arrays import Array, DType
-from onnxgen.dtypes import F16
-from onnxgen.graph import Node, Value
+from onnxgen.ir.dtypes import F16
+from onnxgen.ir.graph import Node, Value
 from onnxgen.semantics.evaluation import items_of, small_contents
 from onnxgen.semantics.operators import RESHAPES
 
@@ -129,7 +129,7 @@ class Affine:
 
 def affine_step(node: Node) -> Affine | None:
     """A float node as an affine map of one operand, if the other is a scalar constant."""
-    if node.pinned or not node.output.is_float:
+    if node.exact_types or not node.output.is_float:
         return None
     if node.op == "Neg" or (node.op == "Cast" and node[0].is_float):
         return Affine(node[0], -1 if node.op == "Neg" else 1)

@@ -9,8 +9,8 @@ from itertools import permutations
 
 from onnxgen.analysis.algebra import is_filled_with
 from onnxgen.analysis.linear_forms import Addend, LinearForm, linear_form, unreshaped, width_of
-from onnxgen.dtypes import F16, F32
-from onnxgen.graph import Node, Value
+from onnxgen.ir.dtypes import F16, F32
+from onnxgen.ir.graph import Node, Value
 
 GATES = ("Sigmoid", "HardSigmoid")
 ACTIVATIONS = (*GATES, "Tanh", "Relu")
@@ -61,7 +61,7 @@ class Cell:
 
 
 def match_cell(node: Node) -> Cell | None:
-    if node.pinned or node.op not in _MATCHERS or node.output.dtype not in (F16, F32):
+    if node.exact_types or node.op not in _MATCHERS or node.output.dtype not in (F16, F32):
         return None
     width = width_of(node.output)
     if not isinstance(width, int) or width < 2 or node.output.is_constant:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
-from onnxgen.graph import Graph, Node, Value
+from onnxgen.ir.graph import Graph, Node, Value
 
 
 def values_read(node: Node) -> list[Value]:

@@ -11,9 +11,9 @@ import numpy as np
 
 from irsource.arrays import Array
 from irsource.limits import MAX_FOLDED_BYTES
-from onnxgen import dims as d
-from onnxgen.dtypes import F16, F32
-from onnxgen.graph import Graph, Node, Value
+from onnxgen.ir import dims as d
+from onnxgen.ir.dtypes import F16, F32
+from onnxgen.ir.graph import Graph, Node, Value
 from onnxgen.semantics.evaluation import contents, small_contents
 from onnxgen.semantics.operators import ATTENTIONS, LAYOUT, PRODUCTS, Trait, having, without_domain
 

@@ -9,8 +9,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from onnxgen.dims import Atom, Dim, Symbolic, exact_quotient, from_atom, is_symbol, symbols_in
-from onnxgen.graph import Graph, Node
+from onnxgen.ir.dims import Atom, Dim, Symbolic, exact_quotient, from_atom, is_symbol, symbols_in
+from onnxgen.ir.graph import Graph, Node
 
 
 def equal_input_sizes(graph: Graph) -> dict[tuple[str, int], str]:

@@ -11,8 +11,8 @@ from dataclasses import dataclass, field, replace
 
 from onnxgen.analysis.algebra import scalar_of
 from onnxgen.analysis.view_tracing import stretch_of
-from onnxgen.dims import Dim, product
-from onnxgen.graph import Node, Value
+from onnxgen.ir.dims import Dim, product
+from onnxgen.ir.graph import Node, Value
 from onnxgen.semantics.evaluation import items_of
 from onnxgen.semantics.operators import RESHAPES
 
@@ -126,7 +126,7 @@ def linear_form(value: Value, width: int) -> LinearForm:
 def _collect(form: LinearForm, value: Value, width: int, columns: range, depth: int) -> None:
     value = unreshaped(value)
     node = value.node
-    if node is None or node.pinned or not depth or width_of(value) != width:
+    if node is None or node.exact_types or not depth or width_of(value) != width:
         form.addends.append(Addend(value, width, columns))
     elif node.op == "Add" and all(_fits(operand, value) for operand in node.operands):
         for operand in node.operands:

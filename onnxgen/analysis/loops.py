@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 from onnxgen.analysis.algebra import scalar_of
 from onnxgen.analysis.linear_forms import unreshaped
-from onnxgen.dims import at_least
-from onnxgen.dtypes import F32
-from onnxgen.graph import Node, Value
+from onnxgen.ir.dims import at_least
+from onnxgen.ir.dtypes import F32
+from onnxgen.ir.graph import Node, Value
 from onnxgen.semantics.operators import RANDOM_OPS, RESHAPES
 
 DEEPEST = 12

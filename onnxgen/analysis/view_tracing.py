@@ -9,9 +9,9 @@ from itertools import pairwise
 from typing import Any, NamedTuple
 
 from onnxgen.analysis.views import Step, View
-from onnxgen.builder import Builder
-from onnxgen.dims import Dims, exact_quotient
-from onnxgen.graph import Node, Value
+from onnxgen.building.builder import Builder
+from onnxgen.ir.dims import Dims, exact_quotient
+from onnxgen.ir.graph import Node, Value
 from onnxgen.semantics.evaluation import items_of
 from onnxgen.semantics.operators import RESHAPES, VIEWS
 
@@ -80,7 +80,7 @@ def traces(value: Value, ops: Collection[str] = VIEWS) -> list[Traced]:
         if view := _view_after(value.dims, moves):
             found.append(Traced(value, view, nodes))
         node = value.node
-        if node is None or node.op not in ops or node.pinned:
+        if node is None or node.op not in ops or node.exact_types:
             break
         value, nodes, moves = node[0], (node, *nodes), (_move(node), *moves)
     return found[::-1]

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import Literal, NamedTuple
 
-from onnxgen.dims import Dim, Dims, exact_quotient, product
+from onnxgen.ir.dims import Dim, Dims, exact_quotient, product
 
 Step = tuple[Literal["Reshape"], Dims] | tuple[Literal["Transpose"], tuple[int, ...]]
 

@@ -9,10 +9,10 @@ import onnx
 from onnx import helper
 
 from irsource.weights import Weight
-from onnxgen import protos
-from onnxgen.dims import Dim, Symbolic
-from onnxgen.dtypes import STRING, to_onnx
-from onnxgen.graph import CONTRIB, Graph, Node, Value
+from onnxgen.ir import protos
+from onnxgen.ir.dims import Dim, Symbolic
+from onnxgen.ir.dtypes import STRING, to_onnx
+from onnxgen.ir.graph import CONTRIB, Graph, Node, Value
 from onnxgen.semantics.inference import frozen_attribute
 
 # Smaller tensors always stay in the model file, where shape inference can read them.

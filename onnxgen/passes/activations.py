@@ -14,11 +14,11 @@ from onnxgen.analysis.algebra import (
     uncast,
     working_type,
 )
-from onnxgen.builder import Builder
-from onnxgen.dtypes import F64
-from onnxgen.graph import Node, Value
+from onnxgen.building.builder import Builder
+from onnxgen.ir.dtypes import F64
+from onnxgen.ir.graph import Node, Value
 from onnxgen.passes import hard_activations
-from onnxgen.rewriting import Declined, rule
+from onnxgen.rewriting.rules import Declined, rule
 
 _ROOT = math.sqrt(2 / math.pi)
 # The argument of each function, as a polynomial in x.

@@ -7,11 +7,11 @@ from itertools import accumulate, pairwise
 
 from onnxgen.analysis.algebra import affine_step, is_filled_with, scalar_of
 from onnxgen.analysis.view_tracing import stretch_of
-from onnxgen.builder import Builder
-from onnxgen.dims import symbols_in
-from onnxgen.dtypes import is_lossless
-from onnxgen.graph import Node, Value
-from onnxgen.rewriting import rule
+from onnxgen.building.builder import Builder
+from onnxgen.ir.dims import symbols_in
+from onnxgen.ir.dtypes import is_lossless
+from onnxgen.ir.graph import Node, Value
+from onnxgen.rewriting.rules import rule
 from onnxgen.semantics.evaluation import items_of
 from onnxgen.semantics.operators import BROADCASTING, VIEWS
 from onnxgen.semantics.shape_rules import broadcast_dims
@@ -36,7 +36,7 @@ def skip_lossless_cast(b: Builder, node: Node) -> Value | None:
 
 
 @rule("Add", "Sub", "Mul", "Div", "Pow")
-def drop_neutral_operand(b: Builder, node: Node) -> Value | None:
+def drop_identity_operand(b: Builder, node: Node) -> Value | None:
     neutral = 0 if node.op in ("Add", "Sub") else 1
     for side in (0, 1) if node.op in ("Add", "Mul") else (0,):
         if node[side].dims == node.output.dims and is_filled_with(node[1 - side], neutral):
@@ -168,7 +168,7 @@ def fix_target_shape(b: Builder, node: Node) -> Value | None:
 RULES = [
     drop_idle_cast,
     skip_lossless_cast,
-    drop_neutral_operand,
+    drop_identity_operand,
     square_by_multiplying,
     drop_single_repeat,
     drop_empty_parts,

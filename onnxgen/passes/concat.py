@@ -9,9 +9,9 @@ from __future__ import annotations
 from itertools import accumulate, islice, pairwise
 
 from onnxgen.analysis.view_tracing import stretch_of, stretches_of_users
-from onnxgen.builder import Builder
-from onnxgen.graph import Node, Value
-from onnxgen.rewriting import rule
+from onnxgen.building.builder import Builder
+from onnxgen.ir.graph import Node, Value
+from onnxgen.rewriting.rules import rule
 from onnxgen.semantics.evaluation import items_of
 
 MOST_USERS = 16
@@ -74,7 +74,7 @@ def pick_part_before_cutting(b: Builder, node: Node) -> Value | None:
 def _is_part_of(inner: Node, outer: Node) -> bool:
     """Whether the Concat `inner` only feeds `outer`, a Concat along the same axis."""
     part = inner.output
-    if outer.op != "Concat" or outer.pinned or len(part.uses) != 1 or part.is_constant:
+    if outer.op != "Concat" or outer.exact_types or len(part.uses) != 1 or part.is_constant:
         return False
     return part.axis(inner.attrs["axis"]) == part.axis(outer.attrs["axis"])
 

@@ -12,9 +12,9 @@ import numpy as np
 
 from irsource.arrays import Array, DType
 from irsource.weights import Weight
-from onnxgen.builder import Builder
-from onnxgen.graph import Node, Value
-from onnxgen.rewriting import rule
+from onnxgen.building.builder import Builder
+from onnxgen.ir.graph import Node, Value
+from onnxgen.rewriting.rules import rule
 from onnxgen.semantics.evaluation import RULES as COMPUTABLE
 from onnxgen.semantics.evaluation import compute
 from onnxgen.semantics.operators import RESHAPES, VIEWS

@@ -5,11 +5,11 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from onnxgen.analysis.algebra import is_filled_with
-from onnxgen.builder import Builder
-from onnxgen.dtypes import F32
-from onnxgen.graph import Node, Value
+from onnxgen.building.builder import Builder
+from onnxgen.ir.dtypes import F32
+from onnxgen.ir.graph import Node, Value
 from onnxgen.passes.scales import sink_scale
-from onnxgen.rewriting import rule
+from onnxgen.rewriting.rules import rule
 from onnxgen.semantics.evaluation import items_of
 
 MOST_USERS = 4

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 
-from onnxgen.builder import Builder
-from onnxgen.graph import Graph, Node, remove_if_dead
-from onnxgen.rewriting import replace
+from onnxgen.building.builder import Builder
+from onnxgen.ir.graph import Graph, Node, remove_if_dead
+from onnxgen.rewriting.driver import replace
 from onnxgen.semantics.inference import frozen_attribute
 from onnxgen.semantics.operators import COMMUTATIVE, RANDOM_OPS
 
@@ -45,4 +45,4 @@ def _merge(b: Builder, graph: Graph, seen: dict[Hashable, Node]) -> bool:
 def _key(node: Node) -> Hashable:
     inputs = frozenset(node.inputs) if node.op in COMMUTATIVE else tuple(node.inputs)
     attrs = node.attrs and [(k, frozen_attribute(v)) for k, v in sorted(node.attrs.items())]
-    return node.op, inputs, len(node.outputs), node.pinned, *attrs
+    return node.op, inputs, len(node.outputs), node.exact_types, *attrs

@@ -11,10 +11,10 @@ import math
 from dataclasses import dataclass
 
 from onnxgen.analysis.algebra import affine_of, is_close, product_of, scalar_of
-from onnxgen.builder import Builder
-from onnxgen.dtypes import F16, F32, is_lossless
-from onnxgen.graph import Node, Value
-from onnxgen.rewriting import rule
+from onnxgen.building.builder import Builder
+from onnxgen.ir.dtypes import F16, F32, is_lossless
+from onnxgen.ir.graph import Node, Value
+from onnxgen.rewriting.rules import rule
 
 CLAMPS = ("Clip", "Max", "Min", "Relu")
 DEEPEST = 4

@@ -6,12 +6,12 @@ import numpy as np
 
 from onnxgen.analysis.algebra import is_filled_with, reduced_axes
 from onnxgen.analysis.view_tracing import stretch_of
-from onnxgen.builder import Builder
-from onnxgen.dims import at_most
-from onnxgen.dtypes import F32
-from onnxgen.graph import Node, Value
+from onnxgen.building.builder import Builder
+from onnxgen.ir.dims import at_most
+from onnxgen.ir.dtypes import F32
+from onnxgen.ir.graph import Node, Value
 from onnxgen.passes.convolution import is_pointwise
-from onnxgen.rewriting import rule
+from onnxgen.rewriting.rules import rule
 from onnxgen.semantics.evaluation import small_contents
 
 LARGEST_SELECTION = 4096

@@ -14,9 +14,9 @@ from onnxgen.analysis.view_tracing import (
     traces,
 )
 from onnxgen.analysis.views import Factor
-from onnxgen.builder import Builder
-from onnxgen.graph import Node, Value
-from onnxgen.rewriting import rule
+from onnxgen.building.builder import Builder
+from onnxgen.ir.graph import Node, Value
+from onnxgen.rewriting.rules import rule
 from onnxgen.semantics.operators import RESHAPES, VIEWS
 
 

@@ -16,12 +16,12 @@ from onnxgen.analysis.view_tracing import (
     traces,
 )
 from onnxgen.analysis.views import View
-from onnxgen.builder import Builder
-from onnxgen.dims import product
-from onnxgen.dtypes import F16, F32
-from onnxgen.graph import Node, Value
+from onnxgen.building.builder import Builder
+from onnxgen.ir.dims import product
+from onnxgen.ir.dtypes import F16, F32
+from onnxgen.ir.graph import Node, Value
 from onnxgen.passes.convolution import batch_norm_terms, is_pointwise
-from onnxgen.rewriting import rule
+from onnxgen.rewriting.rules import rule
 from onnxgen.semantics.evaluation import small_contents
 from onnxgen.semantics.operators import REPEATS, VIEWS
 

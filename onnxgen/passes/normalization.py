@@ -16,12 +16,12 @@ from onnxgen.analysis.algebra import (
     working_type,
 )
 from onnxgen.analysis.view_tracing import stretch_of
-from onnxgen.builder import Builder
-from onnxgen.dims import at_least, product
-from onnxgen.dtypes import F16, F64
-from onnxgen.graph import Node, Value
+from onnxgen.building.builder import Builder
+from onnxgen.ir.dims import at_least, product
+from onnxgen.ir.dtypes import F16, F64
+from onnxgen.ir.graph import Node, Value
 from onnxgen.recipes.norms import axes_last, layer_norm
-from onnxgen.rewriting import Declined, rule
+from onnxgen.rewriting.rules import Declined, rule
 from onnxgen.semantics.operators import TRAILING_AXES_NORMS
 
 

@@ -6,10 +6,10 @@ from itertools import permutations
 
 from onnxgen.analysis.algebra import affine_of
 from onnxgen.analysis.view_tracing import Stretch, is_free_after, stretch_of
-from onnxgen.builder import Builder
-from onnxgen.dtypes import F16, F32
-from onnxgen.graph import Node, Value
-from onnxgen.rewriting import Declined, rule
+from onnxgen.building.builder import Builder
+from onnxgen.ir.dtypes import F16, F32
+from onnxgen.ir.graph import Node, Value
+from onnxgen.rewriting.rules import Declined, rule
 from onnxgen.semantics.evaluation import items_of, small_contents
 from onnxgen.semantics.operators import RESHAPES
 

@@ -7,10 +7,10 @@ each costs a pass over the tensor, and on the CPU two changes of layout between 
 from __future__ import annotations
 
 from onnxgen.analysis.algebra import Affine, affine_step
-from onnxgen.builder import Builder
-from onnxgen.dtypes import F32
-from onnxgen.graph import Node, Value
-from onnxgen.rewriting import rule
+from onnxgen.building.builder import Builder
+from onnxgen.ir.dtypes import F32
+from onnxgen.ir.graph import Node, Value
+from onnxgen.rewriting.rules import rule
 from onnxgen.semantics.operators import VIEWS
 
 LAYERS = ("Conv", "ConvTranspose", "Gemm")
@@ -37,7 +37,7 @@ def _is_absorbed(value: Value, depth: int = DEEPEST) -> bool:
     if not depth or len(value.uses) > MOST_USERS or len(value.uses) > len(value.users):
         return False
     for user, index in value.uses:
-        if user.pinned or len(user.outputs) != 1 or (index and user.op != "Mul"):
+        if user.exact_types or len(user.outputs) != 1 or (index and user.op != "Mul"):
             return False
         if user.op in LAYERS:
             if not (user[1].is_constant and user[1].has_one_user):

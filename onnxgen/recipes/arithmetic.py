@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from onnxgen.builder import Builder
-from onnxgen.dims import at_least
-from onnxgen.graph import Value
+from onnxgen.building.builder import Builder
+from onnxgen.ir.dims import at_least
+from onnxgen.ir.graph import Value
 
 
 def _is_never_negative(b: Builder, x: Value) -> bool:

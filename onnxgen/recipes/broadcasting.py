@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from irsource.arrays import DType
 from irsource.errors import SourceError
-from onnxgen import dims as d
-from onnxgen.builder import Builder
-from onnxgen.graph import Value
+from onnxgen.building.builder import Builder
+from onnxgen.ir import dims as d
+from onnxgen.ir.graph import Value
 
 
 def along(b: Builder, vector: Value, x: Value, axis: int) -> Value:

@@ -11,18 +11,18 @@ import numpy as np
 from irsource.arrays import DType
 from irsource.errors import SourceError
 from irsource.weights import Weight
-from onnxgen import dims as d
-from onnxgen.builder import Builder
-from onnxgen.dtypes import I8, U8
-from onnxgen.emitter import EAGER_ELEMENTS
-from onnxgen.graph import Value
+from onnxgen.building.builder import Builder
+from onnxgen.building.emitter import EAGER_ELEMENTS
+from onnxgen.ir import dims as d
+from onnxgen.ir.dtypes import I8, U8
+from onnxgen.ir.graph import Value
 from onnxgen.semantics.compression import PACKED_BITS, PALETTE, SCALED, SPARSE
 
 
 def _node(
     b: Builder, op: str, inputs: list[Value], dtype: DType, dims: Sequence[d.Dim], **attrs: Any
 ) -> Value:
-    with b.pinned():
+    with b.exact_types():
         (result,) = b.append(op, inputs, [(dtype, dims)], attrs)
     is_literal = result.is_constant and d.at_most(result.size, EAGER_ELEMENTS)
     return b.constant(np.array(b.known(result))) if is_literal else result

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from irsource.errors import SourceError
-from onnxgen.builder import Builder
-from onnxgen.dims import Dim, show
-from onnxgen.dtypes import BOOL, I64
-from onnxgen.graph import Graph, Value
+from onnxgen.building.builder import Builder
+from onnxgen.ir.dims import Dim, show
+from onnxgen.ir.dtypes import BOOL, I64
+from onnxgen.ir.graph import Graph, Value
 from onnxgen.semantics.evaluation import small_contents
 
 Values = Sequence[Value]

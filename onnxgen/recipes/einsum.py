@@ -8,9 +8,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from irsource.errors import SourceError
-from onnxgen.builder import Builder
-from onnxgen.dims import Dim, differ, product, show
-from onnxgen.graph import Value
+from onnxgen.building.builder import Builder
+from onnxgen.ir.dims import Dim, differ, product, show
+from onnxgen.ir.graph import Value
 
 _SUBSCRIPTS = re.compile(r"([A-Za-z]*)(\.\.\.)?([A-Za-z]*)")
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 import numpy as np
 
 from irsource.arrays import Array, DType
-from onnxgen.builder import Builder
-from onnxgen.dtypes import I32, I64, U64
-from onnxgen.graph import Value
+from onnxgen.building.builder import Builder
+from onnxgen.ir.dtypes import I32, I64, U64
+from onnxgen.ir.graph import Value
 from onnxgen.semantics.quantization import FRACTION_BITS, Rounding
 
 

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Literal
 
-from onnxgen.builder import Builder
-from onnxgen.dims import product
-from onnxgen.dtypes import BOOL, F16, F32, I32, I64
-from onnxgen.graph import Value, fixed
+from onnxgen.building.builder import Builder
+from onnxgen.ir.dims import product
+from onnxgen.ir.dtypes import BOOL, F16, F32, I32, I64
+from onnxgen.ir.graph import Value, fixed
 
 Reduction = Literal["update", "add", "mul", "min", "max"]
 
@@ -42,7 +42,7 @@ def scatter_reduce(
     # ONNX Runtime has reductions for neither fp16 nor bool.
     wide = {F16: F32, BOOL: I32}.get(data.dtype, data.dtype)
     start, updates = b.cast(data, wide), b.cast(updates, wide)
-    with b.pinned():
+    with b.exact_types():
         y = b.ScatterElements(start, indices, updates, axis=axis, reduction=reduction)
     return b.cast(y, data.dtype)
 

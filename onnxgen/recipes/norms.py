@@ -7,10 +7,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from irsource.errors import SourceError
-from onnxgen.builder import Builder
-from onnxgen.dims import differ, product, show
-from onnxgen.dtypes import F16, F32
-from onnxgen.graph import Value
+from onnxgen.building.builder import Builder
+from onnxgen.ir.dims import differ, product, show
+from onnxgen.ir.dtypes import F16, F32
+from onnxgen.ir.graph import Value
 
 
 def axes_last(x: Value, axes: Sequence[int]) -> tuple[list[int], list[int]]:

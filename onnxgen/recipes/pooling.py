@@ -14,11 +14,11 @@ from functools import reduce
 import numpy as np
 
 from irsource.errors import SourceError
-from onnxgen import dims as d
-from onnxgen.builder import Builder
-from onnxgen.dims import Dim
-from onnxgen.dtypes import F16, F32, I8, I32, I64, U8
-from onnxgen.graph import Value
+from onnxgen.building.builder import Builder
+from onnxgen.ir import dims as d
+from onnxgen.ir.dims import Dim
+from onnxgen.ir.dtypes import F16, F32, I8, I32, I64, U8
+from onnxgen.ir.graph import Value
 from onnxgen.recipes.broadcasting import along
 from onnxgen.recipes.windows import Window, pad_spatial
 
@@ -61,7 +61,7 @@ def average_pool(
     taps = d.product(window.kernel)
     if not x.is_float and isinstance(taps, int) and largest * taps <= _EXACT_SUM:
         # Half a unit of the sum, away from zero, keeps a whole mean from being cut down.
-        with b.pinned():
+        with b.exact_types():
             means = average_pool(b, b.cast(x, F32), stated, overhang, count_include_pad)
             return b.cast(b.Add(means, b.Mul(b.Sign(means), 0.5 / taps)), x.dtype)
     if x.dtype not in (F16, F32):
@@ -73,7 +73,7 @@ def average_pool(
     means = b.AveragePool(padded, **rest.attributes, count_include_pad=True)
     if all(map(d.at_most, window.pads, counted.pads)):
         return means
-    with b.pinned():
+    with b.exact_types():
         counts = b.cast(_tap_counts(b, x, window, counted), F32)
         correction = b.Div(taps, counts)
     return b.Mul(means, b.cast(correction, x.dtype))

@@ -13,10 +13,10 @@ from typing import Any
 import numpy as np
 
 from irsource.arrays import DType
-from onnxgen.builder import Builder
-from onnxgen.dtypes import F32, F64, I64
-from onnxgen.graph import Value
-from onnxgen.operands import require_integer
+from onnxgen.building.builder import Builder
+from onnxgen.building.operands import require_integer
+from onnxgen.ir.dtypes import F32, F64, I64
+from onnxgen.ir.graph import Value
 from onnxgen.recipes import fixed_point
 from onnxgen.recipes.arithmetic import round_half_away
 from onnxgen.semantics.evaluation import small_contents
@@ -70,7 +70,7 @@ def round_away(b: Builder, x: Value) -> Value:
 def _neutral(b: Builder, op: str, operands: Sequence[Value], **attrs: Any) -> Value:
     """Constants and sizes are spelled at once, so that they can be computed while converting."""
     if all(value.is_constant or value.items is not None for value in operands):
-        with b.pinned():
+        with b.exact_types():
             return spell(b, op, operands, **attrs)
     return b.op(op, *operands, **attrs)
 
@@ -99,7 +99,7 @@ def as_qdq(b: Builder, op: str, operands: Sequence[Value], attrs: Mapping[str, A
     """
     x, x_scale, x_zero, weight, scale, zero, y_scale, y_zero, bias = operands
     axis = 0 if scale.rank else None
-    with b.pinned():
+    with b.exact_types():
         result = b.op(
             op,
             b.DequantizeLinear(x, x_scale, x_zero),

@@ -1,7 +1,7 @@
 """Resizing with ONNX's Resize, and sampling at given positions where Resize would not be exact.
 
 Positions are a vector in units of input elements: 0 is the center of the first. Positions beyond
-either end read the element at that end. Compute them in fp32 under `b.pinned()`.
+either end read the element at that end. Compute them in fp32 under `b.exact_types()`.
 """
 
 from __future__ import annotations
@@ -12,11 +12,11 @@ from typing import Literal
 
 import numpy as np
 
-from onnxgen import dims as d
-from onnxgen.builder import Builder
-from onnxgen.dims import Dim
-from onnxgen.dtypes import F32, I64
-from onnxgen.graph import Value
+from onnxgen.building.builder import Builder
+from onnxgen.ir import dims as d
+from onnxgen.ir.dims import Dim
+from onnxgen.ir.dtypes import F32, I64
+from onnxgen.ir.graph import Value
 from onnxgen.recipes.broadcasting import along
 
 
@@ -67,7 +67,7 @@ def take_clamped(b: Builder, x: Value, axis: int, indices: Value) -> Value:
 
 def sample_linear(b: Builder, x: Value, axis: int, positions: Value) -> Value:
     """Linear interpolation of a float tensor."""
-    with b.pinned():
+    with b.exact_types():
         below = b.Floor(positions)
         fraction = b.Sub(positions, below)
         weights = [b.Sub(1, fraction), fraction]
@@ -79,7 +79,7 @@ def sample_cubic(
     b: Builder, x: Value, axis: int, positions: Value, alpha: float, exclude_outside: bool
 ) -> Value:
     """Keys' cubic convolution. `exclude_outside` drops taps beyond the ends and renormalises."""
-    with b.pinned():
+    with b.exact_types():
         below = b.Floor(positions)
         first = b.Sub(b.cast(below, I64), 1)
         weights = _cubic_weights(b, b.Sub(positions, below), alpha)

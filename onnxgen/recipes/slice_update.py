@@ -8,11 +8,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from onnxgen import dims as d
-from onnxgen.builder import Builder
-from onnxgen.dims import Dim
-from onnxgen.dtypes import I64
-from onnxgen.graph import FUSED, Node, Value
+from onnxgen.building.builder import Builder
+from onnxgen.ir import dims as d
+from onnxgen.ir.dims import Dim
+from onnxgen.ir.dtypes import I64
+from onnxgen.ir.graph import FUSED, Node, Value
 from onnxgen.recipes.slicing import Bounds, Entry, slice_axes, vector
 from onnxgen.semantics.evaluation import small_contents
 from onnxgen.semantics.operators import RESHAPES

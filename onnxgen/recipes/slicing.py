@@ -8,10 +8,10 @@ from itertools import groupby
 from typing import TypeAlias
 
 from irsource.errors import SourceError
-from onnxgen import dims as d
-from onnxgen.builder import END, Builder
-from onnxgen.dims import Dim
-from onnxgen.graph import Value
+from onnxgen.building.builder import END, Builder
+from onnxgen.ir import dims as d
+from onnxgen.ir.dims import Dim
+from onnxgen.ir.graph import Value
 from onnxgen.semantics.shape_rules import OPEN_END, slice_count
 
 # An element of an integer vector: a size, or an int64 tensor of shape [1] that holds it.

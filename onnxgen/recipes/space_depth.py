@@ -9,10 +9,10 @@ import math
 from collections.abc import Iterable, Sequence
 
 from irsource.errors import SourceError
-from onnxgen import dims as d
-from onnxgen.builder import Builder
-from onnxgen.dims import Dim
-from onnxgen.graph import Value
+from onnxgen.building.builder import Builder
+from onnxgen.ir import dims as d
+from onnxgen.ir.dims import Dim
+from onnxgen.ir.graph import Value
 
 
 def block_count(size: Dim, block: int) -> Dim:

@@ -8,10 +8,10 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from irsource.errors import SourceError
-from onnxgen import dims as d
-from onnxgen.builder import Builder
-from onnxgen.dims import Dim
-from onnxgen.graph import Value
+from onnxgen.building.builder import Builder
+from onnxgen.ir import dims as d
+from onnxgen.ir.dims import Dim
+from onnxgen.ir.graph import Value
 
 # Up to this many overlapping windows are cut with slices, which copy faster than Gather.
 _MOST_SLICES = 8

@@ -12,8 +12,8 @@ import numpy as np
 
 from irsource.arrays import Array
 from irsource.packing import unpack_bits
-from onnxgen.dtypes import F16, F32
-from onnxgen.graph import FUSED
+from onnxgen.ir.dtypes import F16, F32
+from onnxgen.ir.graph import FUSED
 
 # (stream): integers of `bits` bits each, the first in the low bits of the first byte.
 PACKED_BITS = f"{FUSED}PackedBits"

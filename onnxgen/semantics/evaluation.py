@@ -12,8 +12,8 @@ import numpy as np
 from irsource.arrays import Array, DType
 from irsource.errors import SourceError
 from irsource.limits import MAX_FOLDED_BYTES
-from onnxgen import dims
-from onnxgen.graph import Node, Value
+from onnxgen.ir import dims
+from onnxgen.ir.graph import Node, Value
 from onnxgen.semantics import compression
 from onnxgen.semantics.operators import RANDOM_OPS
 
@@ -143,8 +143,8 @@ def _by_reference(node: Node, arrays: Sequence[Array | None]) -> list[Array]:
     # Slow to import and to run, so it serves only the rare operator that RULES lacks.
     from onnx.reference import ReferenceEvaluator
 
+    from onnxgen.ir.protos import lone_node
     from onnxgen.options import WORKING_OPSET
-    from onnxgen.protos import lone_node
 
     proto = lone_node(node.op, node.inputs, len(node.outputs), node.attrs)
     feeds = {name: array for name, array in zip(proto.input, arrays, strict=True) if name}

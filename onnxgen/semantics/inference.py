@@ -12,10 +12,10 @@ from onnx import helper, shape_inference
 
 from irsource.arrays import DType
 from irsource.errors import SourceError
-from onnxgen import protos
-from onnxgen.dims import Dim, at_most, show
-from onnxgen.dtypes import F32, from_onnx
-from onnxgen.graph import Value
+from onnxgen.ir import protos
+from onnxgen.ir.dims import Dim, at_most, show
+from onnxgen.ir.dtypes import F32, from_onnx
+from onnxgen.ir.graph import Value
 from onnxgen.options import WORKING_OPSET
 from onnxgen.semantics import shape_rules
 from onnxgen.semantics.evaluation import LONGEST_ITEMS, items_of, small_contents

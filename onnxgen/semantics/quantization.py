@@ -9,8 +9,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 from irsource.arrays import DType
-from onnxgen.dtypes import I32
-from onnxgen.graph import FUSED, Value
+from onnxgen.ir.dtypes import I32
+from onnxgen.ir.graph import FUSED, Value
 
 # (x, scale, zero), all fp32: `round(x / scale) + zero`, saturated to the type `to`. Ties go to
 # even. With `ties_away` they go away from zero and NaN becomes the largest value, as in TVM.

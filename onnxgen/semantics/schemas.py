@@ -9,7 +9,7 @@ import numpy as np
 from onnx import TensorProto, defs
 
 from irsource.arrays import DType
-from onnxgen.dtypes import F16, F32, F64, I32, I64, U8, from_onnx, is_lossless
+from onnxgen.ir.dtypes import F16, F32, F64, I32, I64, U8, from_onnx, is_lossless
 from onnxgen.options import WORKING_OPSET
 
 # The data types for which ONNX Runtime 1.23 has a CPU kernel, as NumPy's one-letter codes.

@@ -11,9 +11,9 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from irsource.errors import SourceError
-from onnxgen import dims as d
-from onnxgen.dims import Dim, show
-from onnxgen.graph import Value, fixed
+from onnxgen.ir import dims as d
+from onnxgen.ir.dims import Dim, show
+from onnxgen.ir.graph import Value, fixed
 from onnxgen.semantics.evaluation import items_of, small_contents
 from onnxgen.semantics.operators import BROADCASTING, UNARY
 

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from onnxgen.analysis.view_tracing import is_free_after
-from onnxgen.builder import Builder
-from onnxgen.graph import CONTRIB, Node, Value
+from onnxgen.building.builder import Builder
+from onnxgen.ir.graph import CONTRIB, Node, Value
 from onnxgen.passes.attention.fuse import ATTENTION, LARGEST_MASK_READ, attention
 from onnxgen.passes.rotary import SWAP_HEADS_AND_SEQUENCE
-from onnxgen.rewriting import rule
+from onnxgen.rewriting.rules import rule
 from onnxgen.semantics.evaluation import small_contents
 
 

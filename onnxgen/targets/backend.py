@@ -6,11 +6,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from onnxgen.analysis.cells import Cell
-from onnxgen.graph import Graph, Node
+from onnxgen.ir.graph import Graph, Node
 from onnxgen.passes.attention.fuse import fuse_attention
 from onnxgen.passes.states.parts import Ports
 from onnxgen.passes.weights.matmul_nbits import BlockKernels
-from onnxgen.rewriting import Rule
+from onnxgen.rewriting.rules import Rule
 from onnxgen.targets.attention import standard_attention
 from onnxgen.targets.opsets import LOST_ON_CPU
 

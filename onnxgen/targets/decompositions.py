@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable
 from functools import reduce, wraps
 
-from onnxgen.builder import Builder
-from onnxgen.dtypes import F16, F32
-from onnxgen.graph import Node, Value
-from onnxgen.rewriting import Outcome, Rule, RuleFunction, rule
+from onnxgen.building.builder import Builder
+from onnxgen.ir.dtypes import F16, F32
+from onnxgen.ir.graph import Node, Value
+from onnxgen.rewriting.rules import Outcome, Rule, RuleFunction, rule
 
 SELU_ALPHA = 1.6732632423543772
 SELU_GAMMA = 1.0507009873554805

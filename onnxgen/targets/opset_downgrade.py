@@ -7,11 +7,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from onnxgen import dims as d
-from onnxgen.builder import Builder
-from onnxgen.dtypes import BOOL, F16, F32, U8, U32, U64
-from onnxgen.graph import Node, Value
-from onnxgen.rewriting import Outcome, Rule, rule
+from onnxgen.building.builder import Builder
+from onnxgen.ir import dims as d
+from onnxgen.ir.dtypes import BOOL, F16, F32, U8, U32, U64
+from onnxgen.ir.graph import Node, Value
+from onnxgen.rewriting.rules import Outcome, Rule, rule
 from onnxgen.semantics.evaluation import small_contents
 from onnxgen.semantics.operators import REDUCTIONS
 

@@ -8,10 +8,10 @@ from typing import Any
 from onnx import TensorProto, defs
 
 from irsource.errors import Diagnostic, SourceError
-from onnxgen.dtypes import to_onnx
-from onnxgen.graph import Node, Value
+from onnxgen.ir.dtypes import to_onnx
+from onnxgen.ir.graph import Node, Value
 from onnxgen.options import OPSETS, WORKING_OPSET
-from onnxgen.rewriting import Rewriter
+from onnxgen.rewriting.driver import Rewriter
 from onnxgen.semantics.evaluation import small_contents
 from onnxgen.semantics.operators import RANDOM_OPS, REDUCTIONS
 from onnxgen.targets.opset_downgrade import RULES_BEFORE, counts_overhang
@@ -39,7 +39,7 @@ VALUES_SINCE = {
     },
 }
 # The attribute values that equal the behaviour of opsets without the attribute.
-NEUTRAL_VALUES: dict[str, Any] = {
+IDENTITY_VALUES: dict[str, Any] = {
     "antialias": 0,
     "block_size": 0,
     "ceil_mode": 0,
@@ -79,10 +79,10 @@ def _use_older_signature(node: Node, opset: int) -> None:
     while node.inputs and node.inputs[-1] is None:
         node.inputs.pop()
     for name in (
-        node.attrs.keys() & NEUTRAL_VALUES.keys() - _schema(node.op, opset).attributes.keys()
+        node.attrs.keys() & IDENTITY_VALUES.keys() - _schema(node.op, opset).attributes.keys()
     ):
         value = node.attrs[name]
-        if set(value if isinstance(value, list | tuple) else [value]) == {NEUTRAL_VALUES[name]}:
+        if set(value if isinstance(value, list | tuple) else [value]) == {IDENTITY_VALUES[name]}:
             del node.attrs[name]
 
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 import numpy as np
 
 from onnxgen.analysis.affine import trace, type_range, unflipped
-from onnxgen.builder import Builder
-from onnxgen.dtypes import I8, I32, U8
-from onnxgen.graph import Node, Value
-from onnxgen.rewriting import rule
+from onnxgen.building.builder import Builder
+from onnxgen.ir.dtypes import I8, I32, U8
+from onnxgen.ir.graph import Node, Value
+from onnxgen.rewriting.rules import rule
 from onnxgen.semantics.evaluation import small_contents
 
 

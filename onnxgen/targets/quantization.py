@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import numpy as np
 
-from onnxgen import dims as d
 from onnxgen.analysis.affine import type_range, value_range
-from onnxgen.builder import Builder
-from onnxgen.dtypes import F32, F64, I32, I64, U8
-from onnxgen.graph import Node, Value
+from onnxgen.building.builder import Builder
+from onnxgen.ir import dims as d
+from onnxgen.ir.dtypes import F32, F64, I32, I64, U8
+from onnxgen.ir.graph import Node, Value
 from onnxgen.options import CompileOptions
 from onnxgen.recipes import fixed_point
 from onnxgen.recipes.quantization import Quantization, as_qdq, spell
-from onnxgen.rewriting import Rule, rule
+from onnxgen.rewriting.rules import Rule, rule
 from onnxgen.semantics.evaluation import small_contents
 from onnxgen.semantics.operators import VIEWS
 from onnxgen.semantics.quantization import DEQUANTIZE, QUANTIZATION_OPS, RESCALE
@@ -25,7 +25,7 @@ _SAFE_USERS = {
 
 
 @rule(*QUANTIZATION_OPS)
-def spell_exactly(b: Builder, node: Node) -> Value:
+def lower_exactly(b: Builder, node: Node) -> Value:
     return spell(b, node.op, node.operands, **node.attrs)
 
 
@@ -121,7 +121,7 @@ def per_channel_convolution_as_qdq(b: Builder, node: Node) -> Value | None:
     return as_qdq(b, "Conv", node.operands, node.attrs)
 
 
-EXACT = [convolve_groups_in_floats, spell_exactly]
+EXACT = [convolve_groups_in_floats, lower_exactly]
 FOR_EVERY_RUNTIME = [per_channel_convolution_as_qdq, rescale_without_int64]
 
 

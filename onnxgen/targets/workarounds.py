@@ -9,13 +9,13 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from onnxgen import dims as d
-from onnxgen.builder import Builder
-from onnxgen.dtypes import F16, F32, I32, I64, is_lossless
-from onnxgen.graph import Node, Value
+from onnxgen.building.builder import Builder
+from onnxgen.ir import dims as d
+from onnxgen.ir.dtypes import F16, F32, I32, I64, is_lossless
+from onnxgen.ir.graph import Node, Value
 from onnxgen.passes.rotary import SWAP_HEADS_AND_SEQUENCE
 from onnxgen.recipes.windows import pad_spatial
-from onnxgen.rewriting import rule
+from onnxgen.rewriting.rules import rule
 from onnxgen.semantics.evaluation import small_contents
 from onnxgen.semantics.operators import LAYOUT, REDUCTIONS, VIEWS
 from onnxgen.targets.attention import join_heads

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from onnxgen.builder import Builder
-from onnxgen.dtypes import F16, F32
-from onnxgen.graph import Value
+from onnxgen.building.builder import Builder
+from onnxgen.ir.dtypes import F16, F32
+from onnxgen.ir.graph import Value
 from onnxgen.recipes.broadcasting import per_channel
 from relay2onnx.lower.registry import op
 

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 
 from irsource.arrays import DType
 from irsource.errors import SourceError
-from onnxgen.builder import Builder
-from onnxgen.dims import Dim, differ
-from onnxgen.graph import Value
+from onnxgen.building.builder import Builder
+from onnxgen.ir.dims import Dim, differ
+from onnxgen.ir.graph import Value
 
 
 def scalar(b: Builder, value: Value, dtype: DType) -> Value:

@@ -8,9 +8,9 @@ import numpy as np
 
 from irsource.arrays import DType
 from irsource.errors import SourceError
-from onnxgen.builder import Builder
-from onnxgen.dtypes import BOOL, F64, I64
-from onnxgen.graph import Value
+from onnxgen.building.builder import Builder
+from onnxgen.ir.dtypes import BOOL, F64, I64
+from onnxgen.ir.graph import Value
 from relay2onnx.lower.registry import element_type, op
 
 
@@ -81,7 +81,7 @@ def reinterpret(b: Builder, data: Value, *, dtype: str) -> Value:
         return data
     if wanted.itemsize != data.dtype.itemsize or BOOL in (wanted, data.dtype):
         raise SourceError(f"{data.dtype} and {wanted} differ in their number of bits")
-    with b.pinned():
+    with b.exact_types():
         if wanted.kind == "f":
             return _float_of(b, data, wanted)
         return b.cast(_bits_of(b, data) if data.is_float else data, wanted)

@@ -10,8 +10,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import TypeAlias
 
-from onnxgen.builder import Builder
-from onnxgen.graph import Value
+from onnxgen.building.builder import Builder
+from onnxgen.ir.graph import Value
 from onnxgen.recipes import control_flow
 from relay2onnx.lower.tensor_list import ItemType, TensorList, common_type
 

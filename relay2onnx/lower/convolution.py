@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 from irsource.arrays import DType
 from irsource.errors import SourceError
-from onnxgen import dims as d
-from onnxgen.builder import Builder
-from onnxgen.graph import Value, fixed
+from onnxgen.building.builder import Builder
+from onnxgen.ir import dims as d
+from onnxgen.ir.graph import Value, fixed
 from onnxgen.recipes.windows import Window
 from relay2onnx.lower.arguments import per_axis
 from relay2onnx.lower.layouts import Image, to_plain

@@ -5,9 +5,9 @@ from __future__ import annotations
 import numpy as np
 
 from irsource.errors import SourceError
-from onnxgen.builder import Builder
-from onnxgen.dtypes import F32, F64, I64
-from onnxgen.graph import Value
+from onnxgen.building.builder import Builder
+from onnxgen.ir.dtypes import F32, F64, I64
+from onnxgen.ir.graph import Value
 from onnxgen.recipes.broadcasting import on_axis
 from relay2onnx.lower.arguments import scalar
 from relay2onnx.lower.registry import element_type, op

@@ -8,9 +8,9 @@ from typing import Any
 from irsource.binder import FAILED, Binder
 from irsource.errors import SourceError, suggest
 from irsource.frontend import Port, Site, StoredWeight
-from onnxgen.builder import Builder
-from onnxgen.dims import differ
-from onnxgen.graph import Value
+from onnxgen.building.builder import Builder
+from onnxgen.ir.dims import differ
+from onnxgen.ir.graph import Value
 from relay2onnx.lower import control_flow, edited_types
 from relay2onnx.lower.control_flow import Result
 from relay2onnx.lower.qnn.zero_points import rejoined

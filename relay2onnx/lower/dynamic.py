@@ -5,11 +5,11 @@ The attributes that those tensors replace are still printed, and mean nothing.
 
 from __future__ import annotations
 
-from onnxgen.builder import END, Builder
-from onnxgen.dims import Dim
-from onnxgen.dtypes import I64
-from onnxgen.graph import Value
-from onnxgen.operands import require_rank
+from onnxgen.building.builder import END, Builder
+from onnxgen.building.operands import require_rank
+from onnxgen.ir.dims import Dim
+from onnxgen.ir.dtypes import I64
+from onnxgen.ir.graph import Value
 from relay2onnx.lower import creation, shapes, slicing, sorting
 from relay2onnx.lower.arguments import scalar
 from relay2onnx.lower.registry import element_type, op

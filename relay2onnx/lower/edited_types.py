@@ -7,9 +7,9 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 from irsource.errors import SourceError
-from onnxgen.builder import Builder
-from onnxgen.dims import Dim, Symbolic, is_symbol, symbols_in
-from onnxgen.graph import Value
+from onnxgen.building.builder import Builder
+from onnxgen.ir.dims import Dim, Symbolic, is_symbol, symbols_in
+from onnxgen.ir.graph import Value
 from onnxgen.semantics.operators import UNARY
 
 HINT = (

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from onnxgen.builder import Builder
-from onnxgen.graph import Value
+from onnxgen.building.builder import Builder
+from onnxgen.ir.graph import Value
 from onnxgen.recipes.einsum import einsum as contract
 from relay2onnx.lower.registry import op
 

@@ -9,9 +9,9 @@ import numpy as np
 
 from irsource.arrays import Array
 from irsource.errors import SourceError
-from onnxgen.builder import Builder
-from onnxgen.dtypes import BOOL, F32, I16, I32, U8, U32, U64
-from onnxgen.graph import Value
+from onnxgen.building.builder import Builder
+from onnxgen.ir.dtypes import BOOL, F32, I16, I32, U8, U32, U64
+from onnxgen.ir.graph import Value
 from onnxgen.recipes import arithmetic, quantization
 from onnxgen.semantics.evaluation import small_contents
 from relay2onnx.lower.registry import op

@@ -5,11 +5,11 @@ from __future__ import annotations
 import math
 
 from irsource.errors import SourceError
-from onnxgen.builder import Builder
-from onnxgen.dims import at_most, product, show
-from onnxgen.dtypes import F32, F64
-from onnxgen.graph import Value
-from onnxgen.operands import require_rank
+from onnxgen.building.builder import Builder
+from onnxgen.building.operands import require_rank
+from onnxgen.ir.dims import at_most, product, show
+from onnxgen.ir.dtypes import F32, F64
+from onnxgen.ir.graph import Value
 from relay2onnx.lower.registry import op
 from relay2onnx.lower.shapes import stack
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 import numpy as np
 
 from irsource.errors import SourceError
-from onnxgen import dims as d
-from onnxgen.builder import Builder
-from onnxgen.dtypes import I64
-from onnxgen.graph import Value
+from onnxgen.building.builder import Builder
+from onnxgen.ir import dims as d
+from onnxgen.ir.dtypes import I64
+from onnxgen.ir.graph import Value
 from onnxgen.recipes.windows import Window
 from relay2onnx.lower.arguments import per_axis
 from relay2onnx.lower.layouts import Image, from_plain, to_plain

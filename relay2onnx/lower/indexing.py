@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from typing import Literal
 
 from irsource.errors import SourceError
-from onnxgen.builder import Builder
-from onnxgen.dims import Dim, at_least, differ, show
-from onnxgen.dtypes import BOOL, I32, I64
-from onnxgen.graph import Value, fixed
-from onnxgen.operands import require_rank
+from onnxgen.building.builder import Builder
+from onnxgen.building.operands import require_rank
+from onnxgen.ir.dims import Dim, at_least, differ, show
+from onnxgen.ir.dtypes import BOOL, I32, I64
+from onnxgen.ir.graph import Value, fixed
 from onnxgen.recipes import control_flow
 from onnxgen.recipes.indexing import (
     Reduction,

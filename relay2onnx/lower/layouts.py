@@ -5,10 +5,10 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from irsource.errors import SourceError
-from onnxgen import dims as d
-from onnxgen.builder import Builder
-from onnxgen.dims import Dim
-from onnxgen.graph import Value
+from onnxgen.building.builder import Builder
+from onnxgen.ir import dims as d
+from onnxgen.ir.dims import Dim
+from onnxgen.ir.graph import Value
 from relay2onnx.layouts import layout_parts
 from relay2onnx.lower.registry import op
 

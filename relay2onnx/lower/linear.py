@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from onnxgen.builder import Builder
-from onnxgen.graph import Value
+from onnxgen.building.builder import Builder
+from onnxgen.ir.graph import Value
 from relay2onnx.lower.arguments import check_units, oriented
 from relay2onnx.lower.layouts import to_plain
 from relay2onnx.lower.products import Factor, multiply

@@ -6,10 +6,10 @@ from collections.abc import Callable
 from functools import reduce
 
 from irsource.errors import SourceError
-from onnxgen import dims as d
-from onnxgen.builder import Builder
-from onnxgen.dtypes import I32, I64
-from onnxgen.graph import Value
+from onnxgen.building.builder import Builder
+from onnxgen.ir import dims as d
+from onnxgen.ir.dtypes import I32, I64
+from onnxgen.ir.graph import Value
 from relay2onnx.lower.registry import element_type, op
 from relay2onnx.lower.tensor_list import ItemType, TensorList, aligned
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Literal
 
-from onnxgen.builder import Builder
-from onnxgen.dtypes import I64
-from onnxgen.graph import Value
+from onnxgen.building.builder import Builder
+from onnxgen.ir.dtypes import I64
+from onnxgen.ir.graph import Value
 from relay2onnx.lower.registry import op
 
 

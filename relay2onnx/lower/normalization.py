@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from irsource.errors import SourceError
-from onnxgen import dims as d
-from onnxgen.builder import Builder
-from onnxgen.dtypes import F64
-from onnxgen.graph import Value
+from onnxgen.building.builder import Builder
+from onnxgen.ir import dims as d
+from onnxgen.ir.dtypes import F64
+from onnxgen.ir.graph import Value
 from onnxgen.recipes import norms
 from onnxgen.recipes.broadcasting import per_channel
 from relay2onnx.lower.registry import op

@@ -5,11 +5,11 @@ from __future__ import annotations
 from typing import Literal
 
 from irsource.errors import SourceError
-from onnxgen import dims as d
-from onnxgen.builder import Builder
-from onnxgen.dims import Dim
-from onnxgen.dtypes import I64
-from onnxgen.graph import Value
+from onnxgen.building.builder import Builder
+from onnxgen.ir import dims as d
+from onnxgen.ir.dims import Dim
+from onnxgen.ir.dtypes import I64
+from onnxgen.ir.graph import Value
 from onnxgen.recipes.windows import spread
 from relay2onnx.lower.arguments import pairs
 from relay2onnx.lower.registry import op

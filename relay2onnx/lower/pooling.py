@@ -6,12 +6,12 @@ import math
 from functools import reduce
 
 from irsource.errors import SourceError
-from onnxgen import dims as d
 from onnxgen.analysis.affine import value_range
-from onnxgen.builder import Builder
-from onnxgen.dims import Dim
-from onnxgen.dtypes import F16, F32, I64
-from onnxgen.graph import Value
+from onnxgen.building.builder import Builder
+from onnxgen.ir import dims as d
+from onnxgen.ir.dims import Dim
+from onnxgen.ir.dtypes import F16, F32, I64
+from onnxgen.ir.graph import Value
 from onnxgen.recipes import pooling
 from onnxgen.recipes.broadcasting import along
 from onnxgen.recipes.windows import Window

@@ -6,11 +6,11 @@ import numpy as np
 
 from irsource.arrays import Array
 from irsource.errors import SourceError
-from onnxgen import dims as d
-from onnxgen.builder import Builder
-from onnxgen.dims import Dim
-from onnxgen.dtypes import F16
-from onnxgen.graph import Value
+from onnxgen.building.builder import Builder
+from onnxgen.ir import dims as d
+from onnxgen.ir.dims import Dim
+from onnxgen.ir.dtypes import F16
+from onnxgen.ir.graph import Value
 from relay2onnx.lower.convolution import Convolution
 from relay2onnx.lower.layouts import Image, from_plain, to_plain
 from relay2onnx.lower.registry import element_type, op

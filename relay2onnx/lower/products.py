@@ -12,12 +12,12 @@ import numpy as np
 
 from irsource.arrays import DType
 from irsource.errors import SourceError
-from onnxgen import dims as d
-from onnxgen.builder import Builder
-from onnxgen.dims import Dim
-from onnxgen.dtypes import I8, I32, I64, U8
-from onnxgen.graph import Value
-from onnxgen.operands import require_integer, require_rank
+from onnxgen.building.builder import Builder
+from onnxgen.building.operands import require_integer, require_rank
+from onnxgen.ir import dims as d
+from onnxgen.ir.dims import Dim
+from onnxgen.ir.dtypes import I8, I32, I64, U8
+from onnxgen.ir.graph import Value
 from onnxgen.recipes.broadcasting import per_tensor_or_channel
 from onnxgen.recipes.windows import Window, pad_spatial, spread
 

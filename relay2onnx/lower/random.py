@@ -12,10 +12,10 @@ from typing import Literal
 import numpy as np
 
 from irsource.errors import SourceError
-from onnxgen.builder import Builder
-from onnxgen.dims import ceil_div, show
-from onnxgen.dtypes import F32, I32, U64
-from onnxgen.graph import Value
+from onnxgen.building.builder import Builder
+from onnxgen.ir.dims import ceil_div, show
+from onnxgen.ir.dtypes import F32, I32, U64
+from onnxgen.ir.graph import Value
 from relay2onnx.lower.arguments import scalar
 from relay2onnx.lower.registry import element_type, op
 from relay2onnx.lower.shapes import stack
@@ -74,7 +74,7 @@ def _below_one(b: Builder, key: Value, shape: list[int], dtype_name: FloatType) 
     dtype = element_type(dtype_name)
     width, digits = 8 * dtype.itemsize, np.finfo(dtype).nmant
     fraction = b.BitwiseAnd(b.BitShift(bits, width - digits, direction="RIGHT"), 2**digits - 1)
-    with b.pinned():
+    with b.exact_types():
         return [key, b.Mul(b.cast(fraction, dtype), 2.0**-digits)]
 
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from irsource.errors import SourceError
-from onnxgen.builder import Builder
-from onnxgen.dims import Dim, differ, product, show
-from onnxgen.dtypes import F32, I32, I64
-from onnxgen.graph import Value
+from onnxgen.building.builder import Builder
+from onnxgen.ir.dims import Dim, differ, product, show
+from onnxgen.ir.dtypes import F32, I32, I64
+from onnxgen.ir.graph import Value
 from onnxgen.recipes import control_flow
 from onnxgen.recipes.broadcasting import on_axis
 from onnxgen.recipes.norms import axes_last

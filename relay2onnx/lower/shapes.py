@@ -9,11 +9,11 @@ from typing import Literal
 
 from irsource.errors import SourceError
 from irsource.limits import MAX_INLINED_NODES, MAX_RANK
-from onnxgen.builder import Builder
-from onnxgen.dims import Dim, differ, show
-from onnxgen.dtypes import I32, I64
-from onnxgen.graph import Value
-from onnxgen.operands import require_rank
+from onnxgen.building.builder import Builder
+from onnxgen.building.operands import require_rank
+from onnxgen.ir.dims import Dim, differ, show
+from onnxgen.ir.dtypes import I32, I64
+from onnxgen.ir.graph import Value
 from onnxgen.recipes.broadcasting import on_axis
 from relay2onnx.lower.arguments import flatten_if_no_axis
 from relay2onnx.lower.registry import element_type, op

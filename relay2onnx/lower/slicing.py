@@ -7,11 +7,11 @@ from itertools import zip_longest
 from typing import Literal
 
 from irsource.errors import SourceError
-from onnxgen.builder import END, Builder
-from onnxgen.dims import at_least, differ, show
-from onnxgen.dtypes import I64
-from onnxgen.graph import Value
-from onnxgen.operands import require_rank
+from onnxgen.building.builder import END, Builder
+from onnxgen.building.operands import require_rank
+from onnxgen.ir.dims import at_least, differ, show
+from onnxgen.ir.dtypes import I64
+from onnxgen.ir.graph import Value
 from onnxgen.recipes.broadcasting import on_axis
 from onnxgen.recipes.slicing import Bounds, python_bounds, slice_axes
 from onnxgen.recipes.windows import sliding_windows

@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from typing import Literal
 
 from irsource.errors import SourceError
-from onnxgen.builder import Builder
-from onnxgen.dims import minimum, show
-from onnxgen.dtypes import I32, I64
-from onnxgen.graph import Value
-from onnxgen.operands import require_rank
+from onnxgen.building.builder import Builder
+from onnxgen.building.operands import require_rank
+from onnxgen.ir.dims import minimum, show
+from onnxgen.ir.dtypes import I32, I64
+from onnxgen.ir.graph import Value
 from onnxgen.recipes import control_flow
 from relay2onnx.lower.registry import element_type, op
 

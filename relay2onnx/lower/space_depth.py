@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Literal
 
-from onnxgen import dims as d
-from onnxgen.builder import Builder
-from onnxgen.graph import Value
+from onnxgen.building.builder import Builder
+from onnxgen.ir import dims as d
+from onnxgen.ir.graph import Value
 from onnxgen.recipes import space_depth
 from onnxgen.recipes.space_depth import block_count
 from relay2onnx.lower.arguments import pairs

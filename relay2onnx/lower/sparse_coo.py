@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from irsource.errors import SourceError
-from onnxgen.builder import Builder
-from onnxgen.dims import show
-from onnxgen.dtypes import BOOL, I64
-from onnxgen.graph import Value, fixed
-from onnxgen.operands import require_rank
+from onnxgen.building.builder import Builder
+from onnxgen.building.operands import require_rank
+from onnxgen.ir.dims import show
+from onnxgen.ir.dtypes import BOOL, I64
+from onnxgen.ir.graph import Value, fixed
 from onnxgen.recipes.indexing import ravel, unravel
 from relay2onnx.lower.arguments import scalar
 from relay2onnx.lower.registry import op

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 
 from irsource.arrays import DType
 from irsource.errors import SourceError
-from onnxgen import dims as d
-from onnxgen.builder import Builder
-from onnxgen.dims import Dim
-from onnxgen.dtypes import BOOL, I64
-from onnxgen.graph import Value
+from onnxgen.building.builder import Builder
+from onnxgen.ir import dims as d
+from onnxgen.ir.dims import Dim
+from onnxgen.ir.dtypes import BOOL, I64
+from onnxgen.ir.graph import Value
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,8 @@ import re
 from collections.abc import Collection, Iterator, Mapping
 from functools import partial
 
+from irsource.dynamic_dims import Size, lost_shape, shape_to_read
 from irsource.errors import Diagnostics, SourceError, suggest
-from irsource.free_sizes import Size, lost_shape, shape_to_read
 from irsource.frontend import Port, StoredWeight
 from irsource.source import Span
 from irsource.weights import Weight

@@ -5,9 +5,9 @@ import pytest
 
 from irsource.errors import SourceError
 from irsource.weights import Weight
-from onnxgen import dims as d
-from onnxgen.builder import Builder
-from onnxgen.dtypes import F16, F32, I32
+from onnxgen.building.builder import Builder
+from onnxgen.ir import dims as d
+from onnxgen.ir.dtypes import F16, F32, I32
 from onnxgen.recipes.control_flow import branch, loop
 from onnxgen.semantics.schemas import KERNEL_TYPES
 from tests.support.graphs import build, normal
@@ -106,7 +106,7 @@ def test_widening_restores_the_literal_that_was_meant():
 
 def test_pinned_rounding_survives_widening():
     def graph(b, x):
-        with b.pinned():
+        with b.exact_types():
             rounded = b.cast(x, F16)
         return [b.cast(rounded, F32), b.cast(b.cast(x, F16), F32)]
 

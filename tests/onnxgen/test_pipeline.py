@@ -10,7 +10,7 @@ import onnxgen
 from irsource.errors import SourceError
 from onnxgen.options import Target
 from onnxgen.pipeline import BACKENDS, PRINT_AFTER, STAGES
-from onnxgen.rewriting import Rule
+from onnxgen.rewriting.rules import Rule
 from tests.support.graphs import build, normal
 
 ROOT = Path(onnxgen.__file__).parent

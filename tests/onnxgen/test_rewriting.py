@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 
 from irsource.errors import SourceError
-from onnxgen.builder import Builder
-from onnxgen.dtypes import F32
-from onnxgen.rewriting import Rewriter, rule
+from onnxgen.building.builder import Builder
+from onnxgen.ir.dtypes import F32
+from onnxgen.rewriting.driver import Rewriter
+from onnxgen.rewriting.rules import rule
 from tests.support import mil_programs
 from tests.support.graphs import build, normal
 

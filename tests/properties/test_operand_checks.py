@@ -7,7 +7,7 @@ import pytest
 
 from ir2onnx.commands import main
 from irsource.errors import SourceError
-from onnxgen.builder import Builder
+from onnxgen.building.builder import Builder
 from tests.support.front import ROOT
 from tests.support.relay_programs import run
 from tools.fuzz_operators import calls_of, fault_of, mutants, random_programs

@@ -8,8 +8,8 @@ import onnxruntime
 
 from irsource.errors import Diagnostics
 from irsource.frontend import ReadOptions
-from onnxgen.builder import Builder
-from onnxgen.dtypes import F16
+from onnxgen.building.builder import Builder
+from onnxgen.ir.dtypes import F16
 from onnxgen.options import CompileOptions
 from tests.support.graphs import Model
 from tests.support.random_programs import sketch

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from onnxgen.dtypes import F32
+from onnxgen.ir.dtypes import F32
 from tests.support.graphs import normal
 
 BATCH, HEADS, QUERIES, KEYS, WIDTH = 2, 4, 5, 7, 6

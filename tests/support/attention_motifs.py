@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from onnxgen.dtypes import BOOL, F16, F32
+from onnxgen.ir.dtypes import BOOL, F16, F32
 from tests.support.motifs import linear, scaled, softmax, with_rank
 from tests.support.sketches import is_fixed, normal, require
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from onnxgen.dtypes import F32
+from onnxgen.ir.dtypes import F32
 from onnxgen.recipes import compression
 from tests.support.graphs import normal
 

@@ -9,7 +9,7 @@ from irsource.errors import Diagnostics
 from irsource.frontend import ReadOptions
 from mil2onnx.lower import lower
 from mil2onnx.read import read
-from onnxgen.builder import Builder
+from onnxgen.building.builder import Builder
 from tests.support.graphs import Model
 
 

@@ -2,8 +2,8 @@
 
 import math
 
-from onnxgen.dims import product
-from onnxgen.dtypes import BOOL, F32
+from onnxgen.ir.dims import product
+from onnxgen.ir.dtypes import BOOL, F32
 from tests.support.sketches import I32, Statement, is_fixed, normal, positive, require
 
 

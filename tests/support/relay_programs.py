@@ -8,7 +8,7 @@ import numpy as np
 
 from irsource.errors import Diagnostics
 from irsource.frontend import ReadOptions
-from onnxgen.builder import Builder
+from onnxgen.building.builder import Builder
 from relay2onnx.lower import lower
 from relay2onnx.read import read
 from tests.support.graphs import Model

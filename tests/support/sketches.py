@@ -7,8 +7,8 @@ from itertools import count
 
 import numpy as np
 
-from onnxgen.dims import evaluate, product, symbol
-from onnxgen.dtypes import BOOL, F16, F32
+from onnxgen.ir.dims import evaluate, product, symbol
+from onnxgen.ir.dtypes import BOOL, F16, F32
 
 I32 = np.dtype(np.int32)
 SYMBOLS = "abc"

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from onnxgen.dtypes import BOOL
+from onnxgen.ir.dtypes import BOOL
 from tests.support import motifs
 from tests.support.sketches import I32, require
 

@@ -18,7 +18,7 @@ from ir2onnx.parity.tolerances import FP32, INT8, Limits
 from irsource.errors import Diagnostics, SourceError
 from onnxgen.options import CompileOptions
 from onnxgen.output.writer import write
-from onnxgen.rewriting import Rewrite
+from onnxgen.rewriting.driver import Rewrite
 from relay2onnx.program import Program as RelayProgram
 
 _LITERAL = CompileOptions(optimize=False, precision="fp32")

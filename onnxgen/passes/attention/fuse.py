@@ -13,12 +13,12 @@ from itertools import pairwise
 import numpy as np
 
 from onnxgen.analysis.views import View, size_of
-from onnxgen.builder import Builder
-from onnxgen.dims import Dim, Dims, differ, product
-from onnxgen.dtypes import BOOL, F16, F32, U8
-from onnxgen.graph import FUSED, Node, Value
+from onnxgen.building.builder import Builder
+from onnxgen.ir.dims import Dim, Dims, differ, product
+from onnxgen.ir.dtypes import BOOL, F16, F32, U8
+from onnxgen.ir.graph import FUSED, Node, Value
 from onnxgen.passes.attention.match import ABSORBING, Bias, Fill, Match, find_attention
-from onnxgen.rewriting import Declined, rule
+from onnxgen.rewriting.rules import Declined, rule
 from onnxgen.semantics.evaluation import small_contents
 
 ATTENTION = f"{FUSED}Attention"

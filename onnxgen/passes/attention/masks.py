@@ -5,11 +5,11 @@ from __future__ import annotations
 import numpy as np
 
 from onnxgen.analysis.algebra import affine_of
-from onnxgen.builder import Builder
-from onnxgen.dtypes import BOOL
-from onnxgen.graph import Node, Value
+from onnxgen.building.builder import Builder
+from onnxgen.ir.dtypes import BOOL
+from onnxgen.ir.graph import Node, Value
 from onnxgen.passes.attention.fuse import LARGEST_MASK_READ, MASKED
-from onnxgen.rewriting import rule
+from onnxgen.rewriting.rules import rule
 from onnxgen.semantics.evaluation import small_contents
 from onnxgen.semantics.operators import REPEATS, VIEWS
 from onnxgen.semantics.shape_rules import broadcast_dims

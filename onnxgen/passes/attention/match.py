@@ -8,9 +8,9 @@ from dataclasses import dataclass, field, replace
 from onnxgen.analysis.algebra import affine_step, scalar_of
 from onnxgen.analysis.view_tracing import advance
 from onnxgen.analysis.views import Factor, View, size_of
-from onnxgen.dims import Dim, product
-from onnxgen.graph import Node, Value
-from onnxgen.rewriting import Declined
+from onnxgen.ir.dims import Dim, product
+from onnxgen.ir.graph import Node, Value
+from onnxgen.rewriting.rules import Declined
 from onnxgen.semantics.operators import VIEWS
 
 LONGEST_PATH = 14
@@ -103,7 +103,7 @@ class Match:
 
 def _carriers(node: Node) -> list[int]:
     """The inputs through which scores may pass."""
-    if node.pinned:
+    if node.exact_types:
         return []
     if step := affine_step(node):
         return [node.inputs.index(step.value)]

@@ -9,11 +9,11 @@ import numpy as np
 from onnxgen.analysis.algebra import affine_step
 from onnxgen.analysis.view_tracing import apply_view, trace
 from onnxgen.analysis.views import size_of
-from onnxgen.builder import Builder
-from onnxgen.dims import exact_quotient
-from onnxgen.graph import Node, Value
+from onnxgen.building.builder import Builder
+from onnxgen.ir.dims import exact_quotient
+from onnxgen.ir.graph import Node, Value
 from onnxgen.passes.attention.fuse import ATTENTION, LARGEST_MASK_READ, MASKED, attention
-from onnxgen.rewriting import rule
+from onnxgen.rewriting.rules import rule
 from onnxgen.semantics.evaluation import small_contents
 from onnxgen.semantics.operators import REPEATS, VIEWS
 

@@ -8,11 +8,11 @@ import numpy as np
 
 from irsource.arrays import DType
 from onnxgen.analysis.affine import Affine, Traced, trace
-from onnxgen.builder import Builder
-from onnxgen.dtypes import I8, U8
-from onnxgen.graph import Node, Value
+from onnxgen.building.builder import Builder
+from onnxgen.ir.dtypes import I8, U8
+from onnxgen.ir.graph import Node, Value
 from onnxgen.recipes.quantization import Quantization
-from onnxgen.rewriting import rule
+from onnxgen.rewriting.rules import rule
 from onnxgen.semantics.evaluation import small_contents
 from onnxgen.semantics.operators import VIEWS
 from onnxgen.semantics.quantization import DEQUANTIZE

@@ -9,17 +9,17 @@ from typing import Any
 import numpy as np
 
 from irsource.arrays import Array
-from onnxgen import dims as d
 from onnxgen.analysis.affine import Affine, trace
-from onnxgen.builder import Builder
-from onnxgen.dtypes import F32, I32, U8
-from onnxgen.graph import Node, Value
+from onnxgen.building.builder import Builder
+from onnxgen.ir import dims as d
+from onnxgen.ir.dtypes import F32, I32, U8
+from onnxgen.ir.graph import Node, Value
 from onnxgen.passes.convolution import is_pointwise
 from onnxgen.passes.integer.activations import Codes, codes_of, is_byte
 from onnxgen.passes.integer.weights import Kernel, as_kernel
 from onnxgen.recipes.broadcasting import along
 from onnxgen.recipes.quantization import as_qdq
-from onnxgen.rewriting import Declined
+from onnxgen.rewriting.rules import Declined
 from onnxgen.semantics.evaluation import items_of, small_contents
 from onnxgen.semantics.operators import VIEWS, without_domain
 

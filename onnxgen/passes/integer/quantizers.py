@@ -17,14 +17,14 @@ from onnxgen.analysis.affine import (
     value_range,
 )
 from onnxgen.analysis.views import unreshaped
-from onnxgen.builder import Builder
-from onnxgen.dtypes import F32, I8, U8
-from onnxgen.graph import Node, Value
+from onnxgen.building.builder import Builder
+from onnxgen.ir.dtypes import F32, I8, U8
+from onnxgen.ir.graph import Node, Value
 from onnxgen.passes.integer.activations import Codes, codes_of, is_byte, to_signed, unsigned
 from onnxgen.passes.integer.products import PRODUCTS, kernel_operands, per_channel
 from onnxgen.passes.integer.weights import Kernel
 from onnxgen.recipes.quantization import Quantization
-from onnxgen.rewriting import Declined
+from onnxgen.rewriting.rules import Declined
 from onnxgen.semantics.operators import RESHAPES
 
 # How many joins, views and pools may lie between a product and its quantizer.

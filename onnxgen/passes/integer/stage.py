@@ -5,15 +5,16 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 
-from onnxgen import dims as d
 from onnxgen.analysis.affine import Affine
-from onnxgen.builder import Builder
-from onnxgen.graph import Graph, Node, Value
+from onnxgen.building.builder import Builder
+from onnxgen.ir import dims as d
+from onnxgen.ir.graph import Graph, Node, Value
 from onnxgen.passes.cse import merge_duplicates
 from onnxgen.passes.integer.activations import dequantize_codes, move_codes
 from onnxgen.passes.integer.products import PRODUCTS, Products, has_quantized_input
 from onnxgen.passes.integer.quantizers import Quantizer
-from onnxgen.rewriting import Declined, Rewriter, rule
+from onnxgen.rewriting.driver import Rewriter
+from onnxgen.rewriting.rules import Declined, rule
 from onnxgen.semantics.quantization import QUANTIZATION_OPS, QUANTIZE
 
 FUSION = "integer_layer"
@@ -65,7 +66,7 @@ def select_integer_kernels(rewriter: Rewriter) -> Selected:
         if node in final:
             return None
         start = len(b.graph.nodes)
-        with b.pinned(False):
+        with b.exact_types(False):
             faster = Quantizer(b, quantized_product).faster(node)
         final.update(b.graph.nodes[start:])
         return faster
@@ -83,7 +84,7 @@ def select_integer_kernels(rewriter: Rewriter) -> Selected:
         return None
 
     rewriter.run([move_codes, dequantize_codes, quantize_by_kernel], required=True)
-    left = {node for node in b.main.walk() if not node.pinned and _is_quantized_product(node)}
+    left = {node for node in b.main.walk() if not node.exact_types and _is_quantized_product(node)}
     rewriter.run([sum_in_integers], required=True)
     merge_duplicates(b)
     changed = bool(taken) or any(node.op == "QuantizeLinear" for node in b.main.walk())

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from irsource.arrays import Array
-from onnxgen.builder import Builder
-from onnxgen.derived_weights import derived_weight
-from onnxgen.dtypes import F32, I8, U8
-from onnxgen.graph import Value
+from onnxgen.building.builder import Builder
+from onnxgen.building.derived_weights import derived_weight
+from onnxgen.ir.dtypes import F32, I8, U8
+from onnxgen.ir.graph import Value
 from onnxgen.semantics.compression import SCALED
 from onnxgen.semantics.evaluation import contents, small_contents
 from onnxgen.semantics.operators import VIEWS

@@ -8,13 +8,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from irsource.arrays import DType
-from onnxgen import dims as d
 from onnxgen.analysis.fp16_ranges import Range, Ranges
-from onnxgen.builder import Builder
-from onnxgen.derived_weights import derived_weight
-from onnxgen.dtypes import F16, F32
-from onnxgen.graph import Graph, Node, Value
-from onnxgen.rewriting import replace
+from onnxgen.building.builder import Builder
+from onnxgen.building.derived_weights import derived_weight
+from onnxgen.ir import dims as d
+from onnxgen.ir.dtypes import F16, F32
+from onnxgen.ir.graph import Graph, Node, Value
+from onnxgen.rewriting.driver import replace
 from onnxgen.semantics.operators import NORMS, PRODUCTS, Trait, having, without_domain
 
 HALF_OPERATORS = having(Trait.FP16)
@@ -47,7 +47,11 @@ def narrow(b: Builder) -> None:
 
 
 def _can_be_half(node: Node, ranges: Ranges) -> bool:
-    if node.pinned or without_domain(node.op) not in HALF_OPERATORS or ranges.is_sensitive(node):
+    if (
+        node.exact_types
+        or without_domain(node.op) not in HALF_OPERATORS
+        or ranges.is_sensitive(node)
+    ):
         return False
     if all(value.dtype != F32 for value in [*node.operands, *node.outputs]):
         return False
@@ -76,7 +80,7 @@ def _paying_regions(candidates: set[Node]) -> set[Node]:
 
 
 def _wanted_inputs(node: Node, is_half: bool, ranges: Ranges) -> dict[int, _Input]:
-    if node.op in ("Cast", "Shape") and not node.pinned:
+    if node.op in ("Cast", "Shape") and not node.exact_types:
         return {}
     return {
         index: _Input(F16, ranges.is_mask(node, index))

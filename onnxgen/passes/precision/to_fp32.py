@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from irsource.arrays import DType
-from onnxgen.builder import Builder
-from onnxgen.dtypes import F16, F32
-from onnxgen.graph import Graph, Node, Value
+from onnxgen.building.builder import Builder
+from onnxgen.ir.dtypes import F16, F32
+from onnxgen.ir.graph import Graph, Node, Value
 
 
 def widen(b: Builder) -> None:
@@ -15,7 +15,7 @@ def widen(b: Builder) -> None:
     kept_types = {
         node: [value.dtype if value else None for value in node.inputs]
         for node in [*b.main.walk(), b.main.sink]
-        if node.pinned or node is b.main.sink
+        if node.exact_types or node is b.main.sink
     }
     _widen_graph(b, b.main, kept_types, {})
     b.main.remove_dead_nodes()
@@ -39,7 +39,7 @@ def _widen_graph(
                 _widen_graph(b, subgraph, kept_types, casts)
             if node is graph.sink:
                 break
-            if not node.pinned:
+            if not node.exact_types:
                 _widen_results(node)
             graph.nodes.append(node)
 
@@ -55,7 +55,7 @@ def _widen_inputs(
         if value is None:
             continue
         if kept is not None:
-            with b.pinned(node.pinned):
+            with b.exact_types(node.exact_types):
                 node.set_input(index, b.cast(value, kept[index] or value.dtype))
         elif value.dtype == F16:
             if value not in casts:

@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from onnxgen.analysis.cells import Cell
-from onnxgen.graph import Graph
+from onnxgen.ir.graph import Graph
 from onnxgen.passes.canonical import CANONICAL
 from onnxgen.passes.cse import merge_duplicates
 from onnxgen.passes.hard_activations import fuse_hard_sigmoid, merge_clamps
@@ -18,7 +18,7 @@ from onnxgen.passes.recurrent.loops import fuse_loops
 from onnxgen.passes.recurrent.shared_weights import looks_unrolled, merge_equal_weights
 from onnxgen.passes.recurrent.stacking import restack_steps
 from onnxgen.passes.recurrent.unrolled import roll_cells
-from onnxgen.rewriting import Rewriter
+from onnxgen.rewriting.driver import Rewriter
 
 
 def _graphs(main: Graph) -> list[Graph]:

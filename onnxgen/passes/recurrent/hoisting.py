@@ -11,14 +11,14 @@ from contextlib import suppress
 from onnxgen.analysis.dependencies import independent_prefix, sort_nodes
 from onnxgen.analysis.linear_forms import column_parts
 from onnxgen.analysis.loops import Loop
-from onnxgen.builder import Builder
-from onnxgen.dims import Dim
-from onnxgen.graph import Graph, Node, Value, remove_if_dead
+from onnxgen.building.builder import Builder
+from onnxgen.ir.dims import Dim
+from onnxgen.ir.graph import Graph, Node, Value, remove_if_dead
+from onnxgen.ir.symbols import Unreadable
 from onnxgen.passes.linear import plain_gemm
 from onnxgen.passes.recurrent.stacking import FEWEST_STEPS, stacked
 from onnxgen.passes.recurrent.vectorize import Vectorizer
-from onnxgen.rewriting import Rewriter, replace
-from onnxgen.symbols import Unreadable
+from onnxgen.rewriting.driver import Rewriter, replace
 
 # With more rows than this, a product is already bound by arithmetic.
 MOST_ROWS = 32
@@ -86,7 +86,9 @@ def hoist_from_steps(rewriter: Rewriter, graph: Graph) -> None:
 
 
 def hoist_from_loops(rewriter: Rewriter, graph: Graph) -> None:
-    nodes = [node for node in graph.nodes if node.alive and node.op == "Loop" and not node.pinned]
+    nodes = [
+        node for node in graph.nodes if node.alive and node.op == "Loop" and not node.exact_types
+    ]
     for node in nodes:
         loop = Loop(node)
         with rewriter.b.inside(graph), rewriter.b.at(node.site), suppress(Unreadable):

@@ -8,9 +8,9 @@ from typing import Any
 
 from onnxgen.analysis.cells import Cell
 from onnxgen.analysis.linear_forms import Addend, Projection
-from onnxgen.builder import Builder
-from onnxgen.dtypes import F32
-from onnxgen.graph import Value
+from onnxgen.building.builder import Builder
+from onnxgen.ir.dtypes import F32
+from onnxgen.ir.graph import Value
 
 # Gives the value to use in the new node for one of the cell's weights or biases.
 Lookup = Callable[[Value], Value]

@@ -14,14 +14,14 @@ from onnxgen.analysis.cells import Cell, match_cell
 from onnxgen.analysis.dependencies import sort_nodes
 from onnxgen.analysis.linear_forms import unreshaped
 from onnxgen.analysis.loops import Carried, Loop
-from onnxgen.builder import Builder
-from onnxgen.dims import at_least, at_most
-from onnxgen.graph import Graph, Node, Value
+from onnxgen.building.builder import Builder
+from onnxgen.ir.dims import at_least, at_most
+from onnxgen.ir.graph import Graph, Node, Value
+from onnxgen.ir.symbols import Unreadable
 from onnxgen.passes.recurrent.layer import recurrent_layer
 from onnxgen.passes.recurrent.vectorize import Vectorizer
-from onnxgen.rewriting import Rewriter, replace
+from onnxgen.rewriting.driver import Rewriter, replace
 from onnxgen.semantics.evaluation import small_contents
-from onnxgen.symbols import Unreadable
 
 LARGEST_BUFFER_READ = 1 << 24
 
@@ -36,7 +36,9 @@ class Write:
 
 def fuse_loops(rewriter: Rewriter, graph: Graph, has_kernel: Callable[[Cell], bool]) -> None:
     b = rewriter.b
-    nodes = [node for node in graph.nodes if node.alive and node.op == "Loop" and not node.pinned]
+    nodes = [
+        node for node in graph.nodes if node.alive and node.op == "Loop" and not node.exact_types
+    ]
     for node in nodes:
         loop = Loop(node)
         cells = [cell for inner in loop.body.nodes if inner.alive and (cell := match_cell(inner))]

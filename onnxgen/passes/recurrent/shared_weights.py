@@ -12,11 +12,11 @@ from hashlib import blake2b
 
 from irsource.limits import MAX_FOLDED_BYTES
 from onnxgen.analysis.linear_forms import pick_of
-from onnxgen.builder import Builder
-from onnxgen.graph import Graph, Value
+from onnxgen.building.builder import Builder
+from onnxgen.ir.graph import Graph, Value
 from onnxgen.passes.cse import merge_duplicates
 from onnxgen.passes.recurrent.stacking import FEWEST_STEPS
-from onnxgen.rewriting import replace
+from onnxgen.rewriting.driver import replace
 from onnxgen.semantics.evaluation import small_contents
 
 

@@ -6,9 +6,9 @@ from collections.abc import Hashable, Sequence
 from itertools import groupby
 
 from onnxgen.analysis.linear_forms import pick_of, unreshaped
-from onnxgen.builder import Builder
-from onnxgen.graph import Node, Value
-from onnxgen.rewriting import rule
+from onnxgen.building.builder import Builder
+from onnxgen.ir.graph import Node, Value
+from onnxgen.rewriting.rules import rule
 
 FEWEST_STEPS = 3
 

@@ -10,14 +10,14 @@ from functools import cache
 from onnxgen.analysis.cells import Cell, match_cell
 from onnxgen.analysis.dependencies import independent_prefix, sort_nodes
 from onnxgen.analysis.linear_forms import Projection, column_axis, pick_of
-from onnxgen.builder import Builder
-from onnxgen.graph import Graph, Value
+from onnxgen.building.builder import Builder
+from onnxgen.ir.graph import Graph, Value
+from onnxgen.ir.symbols import Unreadable
 from onnxgen.passes.recurrent.layer import Lookup, recurrent_layer
 from onnxgen.passes.recurrent.shared_weights import fingerprint
 from onnxgen.passes.recurrent.stacking import FEWEST_STEPS, runs_backward, stacked
-from onnxgen.rewriting import Rewriter, replace
+from onnxgen.rewriting.driver import Rewriter, replace
 from onnxgen.semantics.operators import RESHAPES
-from onnxgen.symbols import Unreadable
 
 
 @dataclass

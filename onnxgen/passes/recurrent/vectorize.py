@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from onnxgen.analysis.algebra import scalar_of
 from onnxgen.analysis.loops import Loop
-from onnxgen.builder import Builder
-from onnxgen.dims import Dim, symbols_in
-from onnxgen.dtypes import I64
-from onnxgen.graph import Node, Value
+from onnxgen.building.builder import Builder
+from onnxgen.ir.dims import Dim, symbols_in
+from onnxgen.ir.dtypes import I64
+from onnxgen.ir.graph import Node, Value
 from onnxgen.semantics.operators import BROADCASTING, RESHAPES, UNARY
 
 DEEPEST = 40
@@ -62,7 +62,7 @@ class Vectorizer:
             return self.b.expand(self.hoisted(value), [self.trips, *value.dims])
         if value not in self.known:
             node = value.node
-            is_plain = node is not None and not node.pinned and len(node.outputs) == 1
+            is_plain = node is not None and not node.exact_types and len(node.outputs) == 1
             found = self._apply(node, depth - 1) if node and is_plain else None
             self.known[value] = found and self.b.reshape(found, [self.trips, *value.dims])
         return self.known[value]

@@ -7,15 +7,15 @@ from dataclasses import dataclass
 from irsource.split_states import Layout
 from onnxgen.analysis.view_tracing import advance, trace
 from onnxgen.analysis.views import View
-from onnxgen.builder import END, Builder
-from onnxgen.dims import at_most
-from onnxgen.dtypes import F32, I64
-from onnxgen.graph import Node, Value
+from onnxgen.building.builder import END, Builder
+from onnxgen.ir.dims import at_most
+from onnxgen.ir.dtypes import F32, I64
+from onnxgen.ir.graph import Node, Value
 from onnxgen.passes.attention.fuse import ATTENTION, MASKED, attention
 from onnxgen.passes.states.slices import read_bounds
 from onnxgen.passes.states.writes import CACHE_WRITE
 from onnxgen.recipes.slicing import Entry
-from onnxgen.rewriting import rule
+from onnxgen.rewriting.rules import rule
 
 # For a shorter cache, finding the visible keys costs more than skipping the others saves.
 LONGEST_UNTRIMMED = 128

@@ -12,10 +12,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from onnxgen import dims as d
-from onnxgen.builder import Builder
-from onnxgen.dims import Atom, Dim
-from onnxgen.graph import Graph, Value
+from onnxgen.building.builder import Builder
+from onnxgen.ir import dims as d
+from onnxgen.ir.dims import Atom, Dim
+from onnxgen.ir.graph import Graph, Value
 from onnxgen.recipes.slicing import Bounds, Entry
 from onnxgen.semantics.evaluation import items_of
 
@@ -90,7 +90,7 @@ class Lengths:
         for node in graph.walk():
             for value in node.outputs:
                 value.dims = tuple(map(lookup, value.dims))
-                if value.items is not None and not node.pinned:
+                if value.items is not None and not node.exact_types:
                     items = [lookup(item) for item in value.items.flat]
                     value.items = np.array(items, object).reshape(value.items.shape)
 

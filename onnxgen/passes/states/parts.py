@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from irsource.arrays import DType
 from irsource.frontend import state_output
 from irsource.split_states import Layout, SplitState, StatePart
-from onnxgen.graph import CONTRIB, Graph, Value
+from onnxgen.ir.graph import CONTRIB, Graph, Value
 
 GROUP_QUERY_ATTENTION = f"{CONTRIB}GroupQueryAttention"
 

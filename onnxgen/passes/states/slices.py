@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from onnxgen.graph import Node, Value
+from onnxgen.ir.graph import Node, Value
 from onnxgen.recipes.slicing import Bounds, Entry
 from onnxgen.semantics.evaluation import small_contents
 

@@ -11,17 +11,18 @@ from collections.abc import Sequence
 
 from irsource.arrays import DType
 from irsource.frontend import state_output
-from onnxgen.builder import Builder
-from onnxgen.dims import Dim
-from onnxgen.dtypes import F16, F32, STRING
-from onnxgen.graph import FUSED, Node, Value, redirect
+from onnxgen.building.builder import Builder
+from onnxgen.ir.dims import Dim
+from onnxgen.ir.dtypes import F16, F32, STRING
+from onnxgen.ir.graph import FUSED, Node, Value, redirect
 from onnxgen.options import Precision
 from onnxgen.passes.cleanup import split_into_slices
 from onnxgen.passes.states.parts import Ports
 from onnxgen.passes.states.slices import Block, blocks_around, read_bounds
 from onnxgen.recipes.slice_update import SLICE_UPDATE, neutral_update, written_bounds
 from onnxgen.recipes.slicing import Bounds, slice_axes
-from onnxgen.rewriting import Rewriter, replace, rule
+from onnxgen.rewriting.driver import Rewriter, replace
+from onnxgen.rewriting.rules import rule
 from onnxgen.semantics.operators import PRODUCTS, RESHAPES
 
 JOINED = f"{FUSED}Joined"
@@ -128,7 +129,7 @@ def _split(b: Builder, ports: Ports, whole: Value, arithmetic: Precision) -> Non
     narrowed = b.cast(joined, whole.dtype)
     b.main.nodes += later
     for user in whole.users:
-        if user.op == "Cast" and not user.pinned and user.output.dtype == working:
+        if user.op == "Cast" and not user.exact_types and user.output.dtype == working:
             replace(b, user.output, joined)
     redirect(whole, narrowed)
     final = ports.output(state_output(whole.label or ""))

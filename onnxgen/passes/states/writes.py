@@ -8,14 +8,15 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
-from onnxgen.builder import Builder
-from onnxgen.dims import Dim
-from onnxgen.graph import FUSED, Node, Value, redirect, remove_if_dead
+from onnxgen.building.builder import Builder
+from onnxgen.ir.dims import Dim
+from onnxgen.ir.graph import FUSED, Node, Value, redirect, remove_if_dead
 from onnxgen.passes.states.lengths import Lengths, members, slice_length
 from onnxgen.passes.states.parts import Ports
 from onnxgen.recipes.slice_update import SLICE_UPDATE, scatter_slice, written_bounds
 from onnxgen.recipes.slicing import Bounds, slice_axes
-from onnxgen.rewriting import Rewriter, rule
+from onnxgen.rewriting.driver import Rewriter
+from onnxgen.rewriting.rules import rule
 from onnxgen.semantics.operators import RESHAPES
 
 CACHE_WRITE = f"{FUSED}CacheWrite"
@@ -38,7 +39,7 @@ class _Window:
 
 
 @rule(SLICE_UPDATE)
-def spell_slice_update(b: Builder, node: Node) -> Value:
+def lower_slice_update(b: Builder, node: Node) -> Value:
     return b.refine(scatter_slice(b, node[0], node[1], written_bounds(node)), node.output.dims)
 
 
@@ -92,7 +93,7 @@ def _checked_positions(
     """A Slice clamps its bounds, so reshaping its result fails if the write does not fit."""
     positions = slice_axes(b, b.arange(window.capacity), {0: window.cut})
     site = b.site and replace(b.site, name="the write must lie inside the cache")
-    with b.at(site), b.pinned():
+    with b.at(site), b.exact_types():
         count = (
             b.sizes([lengths.count])
             if lengths.is_readable
@@ -106,7 +107,7 @@ def _checked_positions(
 
 def window_of(positions: Value) -> Bounds | None:
     """The bounds with which `positions` were cut from all those of the cache."""
-    while positions.node and positions.node.pinned:
+    while positions.node and positions.node.exact_types:
         positions = positions.node[0]
     cut = positions.made_by("Slice")
     return Bounds(cut[1], cut[2]) if cut else None

@@ -14,10 +14,10 @@ import numpy as np
 
 from irsource.arrays import Array
 from irsource.packing import pack_bits, unpack_bits
-from onnxgen.builder import Builder
-from onnxgen.derived_weights import derived_by_rows, derived_weight
-from onnxgen.dtypes import I32, U8
-from onnxgen.graph import Node, Value
+from onnxgen.building.builder import Builder
+from onnxgen.building.derived_weights import derived_by_rows, derived_weight
+from onnxgen.ir.dtypes import I32, U8
+from onnxgen.ir.graph import Node, Value
 
 # Fewer values than this take less room unpacked than the table and its nodes would.
 LEAST_PACKED = 1024
@@ -85,7 +85,7 @@ class BitPlanes:
         """From the values of each byte, those of each pair of bytes. It is built at load."""
         if table not in self._word_tables:
             _, *values = table.shape
-            with b.pinned():
+            with b.exact_types():
                 low, high = (
                     b.expand(b.reshape(table, [*sides, 1, *values]), [256, 256, 1, *values])
                     for sides in ((1, 256), (256, 1))

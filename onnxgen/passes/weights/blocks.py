@@ -10,10 +10,10 @@ import numpy as np
 
 from irsource.arrays import Array
 from irsource.packing import pack_bits
-from onnxgen.builder import Builder
-from onnxgen.derived_weights import derived_by_rows, derived_weight
-from onnxgen.dtypes import F32, I8, U8
-from onnxgen.graph import Value
+from onnxgen.building.builder import Builder
+from onnxgen.building.derived_weights import derived_by_rows, derived_weight
+from onnxgen.ir.dtypes import F32, I8, U8
+from onnxgen.ir.graph import Value
 from onnxgen.passes.weights.matrices import Matrix, code_bits
 from onnxgen.passes.weights.rounding import Basis, inverse_gains, rounded_blocks
 
@@ -74,7 +74,7 @@ def _source_block(matrix: Matrix) -> int:
 
 def obstacle(matrix: Matrix) -> str | None:
     """Why the source's own codes cannot feed the kernels, if they cannot."""
-    is_direct = matrix.source.node is not None and matrix.source.node.pinned
+    is_direct = matrix.source.node is not None and matrix.source.node.exact_types
     if (bits := code_bits(matrix.source)) is None:
         return "no kernel computes exactly with a palette or a pruned weight"
     if not is_direct:

@@ -5,10 +5,10 @@ from __future__ import annotations
 import numpy as np
 
 from irsource.packing import unpack_bits
-from onnxgen import dims as d
-from onnxgen.builder import Builder
-from onnxgen.dtypes import F32, I32, U8
-from onnxgen.graph import CONTRIB, Node, Value
+from onnxgen.building.builder import Builder
+from onnxgen.ir import dims as d
+from onnxgen.ir.dtypes import F32, I32, U8
+from onnxgen.ir.graph import CONTRIB, Node, Value
 from onnxgen.passes.weights.bit_planes import BitPlanes
 from onnxgen.passes.weights.blocks import Blocks
 from onnxgen.recipes import compression
@@ -21,7 +21,7 @@ LEAST_ELEMENTS = 1 << 18
 def is_embedding(node: Node) -> bool:
     """Whether a Gather reads rows of a constant float matrix at positions that vary."""
     table = node[0]
-    if node.pinned or node.output.is_constant or not (table.is_constant and table.is_float):
+    if node.exact_types or node.output.is_constant or not (table.is_constant and table.is_float):
         return False
     return table.rank == 2 and table.is_static and table.axis(node.attrs.get("axis", 0)) == 0
 
@@ -45,7 +45,7 @@ def rows_of_blocks(b: Builder, blocks: Blocks, indices: Value, has_kernel: bool)
     outputs, count, _ = blocks.codes.shape
     flat = b.reshape(indices, [indices.size])
     scales = blocks.per_block(b, blocks.scales)
-    with b.pinned():
+    with b.exact_types():
         if has_kernel:
             # The kernel gives zeros for an index that is out of range. This Gather fails instead.
             checked = b.Gather(b.arange(outputs), flat)
@@ -75,7 +75,7 @@ def rows_of_stored(b: Builder, table: Value, indices: Value, planes: BitPlanes) 
     if not d.at_least(table.size, LEAST_ELEMENTS) or table.weight or not is_only_looked_up(table):
         return None
     flat = b.reshape(indices, [indices.size])
-    with b.pinned():
+    with b.exact_types():
         rows = _rows(b, table, flat, planes)
     return rows and b.reshape(rows, [*indices.dims, *table.dims[1:]])
 

@@ -11,13 +11,14 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from onnxgen import dims as d
-from onnxgen.builder import Builder
-from onnxgen.dtypes import F16, F32, I32
-from onnxgen.graph import Node, Value
+from onnxgen.building.builder import Builder
+from onnxgen.ir import dims as d
+from onnxgen.ir.dtypes import F16, F32, I32
+from onnxgen.ir.graph import Node, Value
 from onnxgen.passes.weights.bit_planes import BitPlanes
 from onnxgen.recipes import compression
-from onnxgen.rewriting import Rewriter, rule
+from onnxgen.rewriting.driver import Rewriter
+from onnxgen.rewriting.rules import rule
 from onnxgen.semantics.compression import PACKED_BITS, PALETTE, SCALED, SPARSE, rounds_difference
 from onnxgen.semantics.operators import RESHAPES
 
@@ -44,7 +45,7 @@ def widen_palette(b: Builder, node: Node) -> Value | None:
     """Casting the table saves casting all that is looked up in it."""
     if (found := _sole_producer(node[0], PALETTE)) is None:
         return None
-    with b.pinned():
+    with b.exact_types():
         table = b.cast(found[1], node.output.dtype)
         return compression.palette(b, found[0], table, found.attrs["axis"])
 
@@ -61,7 +62,7 @@ def scale_palette(b: Builder, node: Node) -> Value | None:
         return None
     if factors.size != 1 and (4 * entries > math.prod(rest) or math.prod(rest) != rest[0]):
         return None
-    with b.pinned():
+    with b.exact_types():
         table = b.Mul(found[1], b.reshape(factors, [-1, *[1] * (found[1].rank - 1)]))
         return compression.palette(b, found[0], table)
 
@@ -75,7 +76,7 @@ def reshape_palette(b: Builder, node: Node) -> Value | None:
     groups = d.product(found[1].dims[:-2])
     if groups != 1 and (groups != found[1].dims[0] or dims[0] != found[0].dims[0]):
         return None
-    with b.pinned():
+    with b.exact_types():
         table = _reshaped(b, found[1], [groups, *[1] * (len(dims) - 1), *found[1].dims[-2:]])
         return compression.palette(b, _reshaped(b, found[0], dims), table)
 

@@ -5,14 +5,15 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from irsource.arrays import DType
-from onnxgen import dims as d
-from onnxgen.builder import Builder
-from onnxgen.dtypes import F32
-from onnxgen.graph import CONTRIB, Node, Value
+from onnxgen.building.builder import Builder
+from onnxgen.ir import dims as d
+from onnxgen.ir.dtypes import F32
+from onnxgen.ir.graph import CONTRIB, Node, Value
 from onnxgen.passes.constant_folding import LARGEST_BYTES
 from onnxgen.passes.weights.blocks import Blocks
 from onnxgen.passes.weights.matrices import Layer
-from onnxgen.rewriting import Rewriter, rule
+from onnxgen.rewriting.driver import Rewriter
+from onnxgen.rewriting.rules import rule
 
 MATMUL_NBITS = f"{CONTRIB}MatMulNBits"
 # The `accuracy_level` at which the kernel rounds each block of its input to int8.

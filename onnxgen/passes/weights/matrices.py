@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
-from onnxgen import dims as d
 from onnxgen.analysis.view_tracing import stretch_of
-from onnxgen.builder import Builder
-from onnxgen.dtypes import F16, F32, I8, U8
-from onnxgen.graph import Node, Value
+from onnxgen.building.builder import Builder
+from onnxgen.ir import dims as d
+from onnxgen.ir.dtypes import F16, F32, I8, U8
+from onnxgen.ir.graph import Node, Value
 from onnxgen.semantics.compression import PACKED_BITS, SCALED
 from onnxgen.semantics.operators import RESHAPES, VIEWS
 
@@ -72,7 +72,13 @@ def _sides(value: Value) -> list[int]:
 def layer_of(b: Builder, node: Node) -> Layer | None:
     """A Gemm or MatMul whose weight is a constant float matrix."""
     x, weight, attrs = node[0], node[1], node.attrs
-    if node.pinned or x.is_constant or x.dtype not in (F16, F32) or weight.rank != 2 or x.size == 0:
+    if (
+        node.exact_types
+        or x.is_constant
+        or x.dtype not in (F16, F32)
+        or weight.rank != 2
+        or x.size == 0
+    ):
         return None
     if (matrix := matrix_of(b, weight, transposed=not attrs.get("transB"))) is None:
         return None

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from onnxgen.builder import Builder
-from onnxgen.derived_weights import derived_by_rows
-from onnxgen.emitter import EAGER_ELEMENTS
-from onnxgen.graph import Node, Value
-from onnxgen.rewriting import replace
+from onnxgen.building.builder import Builder
+from onnxgen.building.derived_weights import derived_by_rows
+from onnxgen.building.emitter import EAGER_ELEMENTS
+from onnxgen.ir.graph import Node, Value
+from onnxgen.rewriting.driver import replace
 from onnxgen.semantics.compression import COMPRESSED
 from onnxgen.semantics.operators import REPEATS
 

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from onnxgen import dims as d
-from onnxgen.builder import Builder
-from onnxgen.graph import Node, Value
+from onnxgen.building.builder import Builder
+from onnxgen.ir import dims as d
+from onnxgen.ir.graph import Node, Value
 from onnxgen.passes.convolution import is_pointwise
 from onnxgen.passes.linear import convolution_as_product
 from onnxgen.passes.weights import to_int8
 from onnxgen.passes.weights.blocks import obstacle
 from onnxgen.passes.weights.matrices import code_bits, matrix_of
-from onnxgen.rewriting import rule
+from onnxgen.rewriting.rules import rule
 
 # Between other convolutions, an image must be transposed there and back. That is cheap beside
 # the product only with this many channels, or this few positions.

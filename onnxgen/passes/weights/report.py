@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from onnxgen import dims as d
-from onnxgen.dtypes import F32
-from onnxgen.graph import Graph, Value
+from onnxgen.ir import dims as d
+from onnxgen.ir.dtypes import F32
+from onnxgen.ir.graph import Graph, Value
 from onnxgen.passes.weights import to_int8
 from onnxgen.passes.weights.matrices import code_bits
 from onnxgen.passes.weights.selection import FEW_ROWS, is_decoder

@@ -20,10 +20,10 @@ import numpy as np
 
 from irsource.arrays import Array
 from irsource.weights import Weight
-from onnxgen.builder import Builder
-from onnxgen.derived_weights import Chunks, chunks_of, derived_by_rows
-from onnxgen.dtypes import F32, U8
-from onnxgen.graph import Value
+from onnxgen.building.builder import Builder
+from onnxgen.building.derived_weights import Chunks, chunks_of, derived_by_rows
+from onnxgen.ir.dtypes import F32, U8
+from onnxgen.ir.graph import Value
 
 # A gain also coarsens the other weights of its block, by the root of 1 + gain² / 64.
 LARGEST_GAIN = 12

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from onnxgen import dims as d
 from onnxgen.analysis.view_tracing import trace
-from onnxgen.builder import Builder
-from onnxgen.graph import Graph, Node, Value
+from onnxgen.building.builder import Builder
+from onnxgen.ir import dims as d
+from onnxgen.ir.graph import Graph, Node, Value
 from onnxgen.passes.weights import embeddings, to_int8
 from onnxgen.passes.weights.bit_planes import BitPlanes
 from onnxgen.passes.weights.blocks import BlockStore, block_size, obstacle
 from onnxgen.passes.weights.matmul_nbits import BlockKernels, block_product
 from onnxgen.passes.weights.matrices import Layer, Matrix, code_bits, layer_of, matrix_of
-from onnxgen.rewriting import Declined, Outcome, Rewriter, Rule, rule
+from onnxgen.rewriting.driver import Rewriter
+from onnxgen.rewriting.rules import Declined, Outcome, Rule, rule
 from onnxgen.semantics.compression import COMPRESSED
 from onnxgen.semantics.operators import ATTENTIONS, without_domain
 
@@ -150,6 +151,6 @@ class Selection:
         if self.kernels and (self.blocks.holds(matrix) or not obstacle(matrix)):
             blocks = self.blocks.blocks(b, matrix)
             rows = embeddings.rows_of_blocks(b, blocks, node[1], self.kernels.gathers)
-            with b.pinned():  # The source rounds its weights.
+            with b.exact_types():  # The source rounds its weights.
                 return rows if matrix.output_factors else b.cast(rows, matrix.source.dtype)
         return self.integers.rows(b, matrix, node[1])

@@ -12,7 +12,8 @@ from onnxgen.passes.weights.expansion import expand_at_load
 from onnxgen.passes.weights.matmul_nbits import BlockKernels, join_products
 from onnxgen.passes.weights.plain import store_expanded
 from onnxgen.passes.weights.selection import Selection
-from onnxgen.rewriting import Rewriter, Rule
+from onnxgen.rewriting.driver import Rewriter
+from onnxgen.rewriting.rules import Rule
 
 # Scales and zero points add a little to any file.
 NOTICEABLE_GROWTH = 1.02
@@ -23,7 +24,7 @@ def convolution_rules(kernels: BlockKernels | None, int8: bool) -> list[Rule]:
     return [*(products.PACKED_RULES if kernels else ()), *(products.INT8_RULES if int8 else ())]
 
 
-def spell_weights(
+def lower_weights(
     rewriter: Rewriter,
     options: CompileOptions,
     kernels: BlockKernels | None,

@@ -9,10 +9,10 @@ import numpy as np
 
 from irsource.arrays import Array
 from irsource.weights import Weight
-from onnxgen.builder import Builder
-from onnxgen.derived_weights import derived_by_rows, derived_weight
-from onnxgen.dtypes import F32, I8, U8
-from onnxgen.graph import Value
+from onnxgen.building.builder import Builder
+from onnxgen.building.derived_weights import derived_by_rows, derived_weight
+from onnxgen.ir.dtypes import F32, I8, U8
+from onnxgen.ir.graph import Value
 from onnxgen.passes.weights.matrices import Layer, Matrix, code_bits
 from onnxgen.semantics.compression import SCALED
 from onnxgen.semantics.operators import ATTENTIONS, NORMS, without_domain

@@ -5,10 +5,10 @@ In a decoder step the weights flush the caches between nodes, so even a Reshape 
 
 from __future__ import annotations
 
-from onnxgen.builder import Builder
-from onnxgen.graph import Node, Value
+from onnxgen.building.builder import Builder
+from onnxgen.ir.graph import Node, Value
 from onnxgen.passes.weights.matmul_nbits import MATMUL_NBITS
-from onnxgen.rewriting import rule
+from onnxgen.rewriting.rules import rule
 
 
 @rule("Mul")

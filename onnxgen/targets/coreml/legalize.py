@@ -5,11 +5,11 @@ from __future__ import annotations
 import math
 from functools import reduce
 
-from onnxgen.builder import Builder
-from onnxgen.dtypes import F16, F32
-from onnxgen.graph import Graph, Node, Value
+from onnxgen.building.builder import Builder
+from onnxgen.ir.dtypes import F16, F32
+from onnxgen.ir.graph import Graph, Node, Value
 from onnxgen.passes.hard_activations import drop_threshold_under_gate
-from onnxgen.rewriting import Outcome, Rule
+from onnxgen.rewriting.rules import Outcome, Rule
 from onnxgen.semantics.evaluation import small_contents
 from onnxgen.targets import decompositions, opset_downgrade
 from onnxgen.targets.coreml.support import MAX_RANK, refusal
@@ -151,7 +151,7 @@ def reduce_instead(b: Builder, node: Node) -> Outcome:
 
 
 @float_rule("Gemm")
-def spell_out_product(b: Builder, node: Node) -> Outcome:
+def decompose_product(b: Builder, node: Node) -> Outcome:
     if refusal(node) is None:
         return None
 
@@ -260,7 +260,7 @@ RULES: list[Rule] = [
     reshape_instead,
     scale_and_shift,
     skip_high_rank,
-    spell_out_product,
+    decompose_product,
     decompositions.celu,
     decompositions.chain_of_additions,
     drop_threshold_under_gate,

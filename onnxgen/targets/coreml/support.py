@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from onnxgen import dims as d
-from onnxgen.dtypes import BOOL, F16, F32, I32, I64
-from onnxgen.graph import Node
+from onnxgen.ir import dims as d
+from onnxgen.ir.dtypes import BOOL, F16, F32, I32, I64
+from onnxgen.ir.graph import Node
 from onnxgen.semantics.evaluation import small_contents
 
 MAX_RANK = 5

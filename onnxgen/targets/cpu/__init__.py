@@ -7,7 +7,7 @@ squeeze-and-excitation in the NCHWc layout are no faster than the plain graph.
 
 from __future__ import annotations
 
-from onnxgen.dtypes import F32
+from onnxgen.ir.dtypes import F32
 from onnxgen.options import CompileOptions
 from onnxgen.passes import images, layout
 from onnxgen.passes.attention.biases import defer_value_bias

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from onnxgen.analysis.view_tracing import trace
-from onnxgen.builder import Builder
-from onnxgen.dims import at_most
-from onnxgen.graph import Node, Value
+from onnxgen.building.builder import Builder
+from onnxgen.ir.dims import at_most
+from onnxgen.ir.graph import Node, Value
 from onnxgen.passes.attention.fuse import ATTENTION, fuse_attention
 from onnxgen.passes.states.attention import cache_read
-from onnxgen.rewriting import Declined, Outcome, rule
+from onnxgen.rewriting.rules import Declined, Outcome, rule
 from onnxgen.targets.attention import multi_head_kernel
 
 # As measured: the two CPU kernels tie at about this many queries and keys.

@@ -10,10 +10,10 @@ import numpy as np
 
 from irsource.arrays import Array
 from onnxgen.analysis.algebra import scalar_of
-from onnxgen.builder import Builder
-from onnxgen.dtypes import F32
-from onnxgen.graph import Node, Value
-from onnxgen.rewriting import rule
+from onnxgen.building.builder import Builder
+from onnxgen.ir.dtypes import F32
+from onnxgen.ir.graph import Node, Value
+from onnxgen.rewriting.rules import rule
 
 # The block of AVX2. That of AVX-512 is 16, but padding 24 channels to 32 would cost on AVX2.
 BLOCK = 8
@@ -32,7 +32,7 @@ def is_plain_convolution(node: Node) -> bool:
 
 def _carried(node: Node) -> list[Value] | None:
     """The operands whose channels pass through `node`; None if it cannot carry padding."""
-    if node.pinned or len(node.outputs) != 1:
+    if node.exact_types or len(node.outputs) != 1:
         return None
     if node.op == "Concat":
         return node.operands if node.attrs["axis"] == 1 else None
@@ -50,13 +50,13 @@ def _wants_padding(start: Value) -> bool:
     region, seen = [start], {start}
     for value in region:
         node = value.node
-        if node is None or node.pinned or value.rank != 4 or len(region) > LARGEST_REGION:
+        if node is None or node.exact_types or value.rank != 4 or len(region) > LARGEST_REGION:
             return False
         tied = [] if is_plain_convolution(node) else _carried(node)
         if tied is None or not isinstance(value.dims[1], int) or value.dims[1] <= BLOCK:
             return False
         for user in value.users:
-            if not is_plain_convolution(user) or user.pinned:
+            if not is_plain_convolution(user) or user.exact_types:
                 if value not in (_carried(user) or ()):
                     return False
                 tied = [*tied, user.output]

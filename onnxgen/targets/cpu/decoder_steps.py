@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from onnxgen.builder import Builder
-from onnxgen.graph import Node, Value
+from onnxgen.building.builder import Builder
+from onnxgen.ir.graph import Node, Value
 from onnxgen.passes.layout import merge_reshapes
 from onnxgen.passes.weights.matmul_nbits import MATMUL_NBITS
 from onnxgen.passes.weights.trimming import reshape_before_product
-from onnxgen.rewriting import rule
+from onnxgen.rewriting.rules import rule
 from onnxgen.semantics.operators import RESHAPES
 
 

@@ -5,14 +5,14 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from onnxgen.analysis.linear_forms import unreshaped
-from onnxgen.builder import Builder
-from onnxgen.dims import Dim, at_least, at_most, exact_quotient
-from onnxgen.dtypes import F32
-from onnxgen.graph import Node, Value
+from onnxgen.building.builder import Builder
+from onnxgen.ir.dims import Dim, at_least, at_most, exact_quotient
+from onnxgen.ir.dtypes import F32
+from onnxgen.ir.graph import Node, Value
 from onnxgen.passes.linear import plain_gemm
 from onnxgen.passes.weights.matrices import code_bits
 from onnxgen.passes.weights.selection import MANY_ROWS
-from onnxgen.rewriting import rule
+from onnxgen.rewriting.rules import rule
 from onnxgen.semantics.operators import TRAILING_AXES_NORMS
 from onnxgen.targets.cpu.channel_padding import BLOCK
 from onnxgen.targets.cpu.nchwc import fills_blocks

@@ -11,10 +11,10 @@ import math
 from dataclasses import dataclass, replace
 from functools import cache
 
-from onnxgen.builder import Builder
-from onnxgen.dims import Dim
-from onnxgen.dtypes import F16, F32, I32, I64
-from onnxgen.graph import Node, Value
+from onnxgen.building.builder import Builder
+from onnxgen.ir.dims import Dim
+from onnxgen.ir.dtypes import F16, F32, I32, I64
+from onnxgen.ir.graph import Node, Value
 from onnxgen.options import CompileOptions
 from onnxgen.passes.attention.fuse import ATTENTION
 from onnxgen.passes.rotary import SWAP_HEADS_AND_SEQUENCE
@@ -23,7 +23,7 @@ from onnxgen.passes.states.parts import GROUP_QUERY_ATTENTION, Part, Ports
 from onnxgen.passes.states.writes import window_of
 from onnxgen.recipes.control_flow import branch
 from onnxgen.recipes.slicing import Bounds, Entry, slice_axes
-from onnxgen.rewriting import Declined, Outcome, Rule, rule
+from onnxgen.rewriting.rules import Declined, Outcome, Rule, rule
 from onnxgen.semantics.evaluation import small_contents
 from onnxgen.targets.attention import above_lowest, join_heads
 from onnxgen.targets.cpu.kernel_rotary import rotary_table, take_rotation
@@ -168,7 +168,7 @@ def _fuse(
 
     def again() -> list[Value]:
         assert mask
-        with b.pinned():
+        with b.exact_types():
             x = b.slice(packed, 2, 0, heads * width)
             if rotary:
                 form = rotary.attrs | {"num_heads": heads}

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from onnxgen.analysis.view_tracing import trace
-from onnxgen.builder import Builder
-from onnxgen.dims import product
-from onnxgen.graph import Node, Value
+from onnxgen.building.builder import Builder
+from onnxgen.ir.dims import product
+from onnxgen.ir.graph import Node, Value
 from onnxgen.passes.rotary import SWAP_HEADS_AND_SEQUENCE
 from onnxgen.passes.states.slices import read_bounds
 from onnxgen.passes.states.writes import window_of

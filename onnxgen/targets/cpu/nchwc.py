@@ -7,11 +7,11 @@ from itertools import accumulate, pairwise
 from onnxgen.analysis.algebra import scalar_of
 from onnxgen.analysis.linear_forms import unreshaped
 from onnxgen.analysis.view_tracing import disjoint_stretches, stretch_of
-from onnxgen.builder import Builder
-from onnxgen.dims import Dim, at_least, at_most
-from onnxgen.dtypes import F32
-from onnxgen.graph import Node, Value
-from onnxgen.rewriting import rule
+from onnxgen.building.builder import Builder
+from onnxgen.ir.dims import Dim, at_least, at_most
+from onnxgen.ir.dtypes import F32
+from onnxgen.ir.graph import Node, Value
+from onnxgen.rewriting.rules import rule
 from onnxgen.targets.cpu.channel_padding import PER_CHANNEL_ARITHMETIC, is_plain_convolution
 
 # The widest block, that of AVX-512.

@@ -8,11 +8,11 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from onnxgen.builder import END, Builder
-from onnxgen.dims import Dim, at_most
-from onnxgen.dtypes import F32
-from onnxgen.graph import Node, Value
-from onnxgen.rewriting import rule
+from onnxgen.building.builder import END, Builder
+from onnxgen.ir.dims import Dim, at_most
+from onnxgen.ir.dtypes import F32
+from onnxgen.ir.graph import Node, Value
+from onnxgen.rewriting.rules import rule
 
 # As measured: below these, interleaving costs more than the kernel saves.
 LEAST_ENLARGED_RESULT = 1 << 16

@@ -7,12 +7,13 @@ import math
 import numpy as np
 
 from irsource.arrays import Array
-from onnxgen import dims as d
-from onnxgen.builder import Builder
-from onnxgen.dims import Dim
-from onnxgen.dtypes import F32
-from onnxgen.graph import CONTRIB, Node, Value, remove_if_dead
-from onnxgen.rewriting import Declined, Outcome, Rule, replace, rule
+from onnxgen.building.builder import Builder
+from onnxgen.ir import dims as d
+from onnxgen.ir.dims import Dim
+from onnxgen.ir.dtypes import F32
+from onnxgen.ir.graph import CONTRIB, Node, Value, remove_if_dead
+from onnxgen.rewriting.driver import replace
+from onnxgen.rewriting.rules import Declined, Outcome, Rule, rule
 from onnxgen.semantics.evaluation import small_contents
 from onnxgen.targets.cpu.dft_factors import Factors, factor
 
@@ -64,7 +65,7 @@ def factor_filter_bank(b: Builder, node: Node) -> Outcome:
 def _time_axis(node: Node) -> int | None:
     """The one axis along which long constant filters slide over a single channel."""
     x, weight = node[0], node[1]
-    if x.dtype != F32 or x.is_constant or x.dims[1] != 1 or node.pinned:
+    if x.dtype != F32 or x.is_constant or x.dims[1] != 1 or node.exact_types:
         return None
     is_plain = max(node.attrs.get("dilations", [1])) == 1 and "auto_pad" not in node.attrs
     if not (is_plain and weight.is_constant and weight.is_static):

@@ -10,10 +10,10 @@ import math
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 
-from onnxgen.builder import Builder
-from onnxgen.dims import Dim, Symbolic, product
-from onnxgen.graph import Node, Value
-from onnxgen.rewriting import rule
+from onnxgen.building.builder import Builder
+from onnxgen.ir.dims import Dim, Symbolic, product
+from onnxgen.ir.graph import Node, Value
+from onnxgen.rewriting.rules import rule
 
 Order = tuple[int, ...]
 

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from onnxgen.analysis.view_tracing import trace
-from onnxgen.builder import Builder
-from onnxgen.graph import CONTRIB, Node, Value
+from onnxgen.building.builder import Builder
+from onnxgen.ir.graph import CONTRIB, Node, Value
 from onnxgen.passes.attention.fuse import ATTENTION
 from onnxgen.passes.linear import plain_gemm
 from onnxgen.passes.rotary import SWAP_HEADS_AND_SEQUENCE
 from onnxgen.passes.weights.matrices import code_bits
-from onnxgen.rewriting import rule
+from onnxgen.rewriting.rules import rule
 from onnxgen.targets.attention import contrib_attrs, expand_bias, on_joined_heads
 
 

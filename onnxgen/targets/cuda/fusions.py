@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from onnxgen.builder import Builder
-from onnxgen.dtypes import F16, F32, is_lossless
-from onnxgen.graph import CONTRIB, Node, Value
+from onnxgen.building.builder import Builder
+from onnxgen.ir.dtypes import F16, F32, is_lossless
+from onnxgen.ir.graph import CONTRIB, Node, Value
 from onnxgen.passes.linear import plain_gemm
-from onnxgen.rewriting import rule
+from onnxgen.rewriting.rules import rule
 
 SKIP_NORM = f"{CONTRIB}SkipLayerNormalization"
 
@@ -46,7 +46,7 @@ def fuse_skip_norm(b: Builder, node: Node) -> Value | None:
     """Replace the Add by a kernel that also outputs its norm, which `take_skip_norm` then uses."""
     total = node.output
     norm = next((user for user in total.users if user.op == "LayerNormalization"), None)
-    if norm is None or norm.pinned or norm[0] is not total or len(norm.outputs) > 1:
+    if norm is None or norm.exact_types or norm[0] is not total or len(norm.outputs) > 1:
         return None
     if total.rank not in (2, 3) or any(operand.dims != total.dims for operand in node.operands):
         return None

@@ -6,10 +6,10 @@ import numpy as np
 
 from irsource.arrays import DType
 from onnxgen.analysis.cells import Cell
-from onnxgen.builder import Builder
-from onnxgen.dtypes import F32, F64, I32, I64, is_lossless
-from onnxgen.graph import Graph, Node, Value
-from onnxgen.rewriting import Outcome, Rule, rule
+from onnxgen.building.builder import Builder
+from onnxgen.ir.dtypes import F32, F64, I32, I64, is_lossless
+from onnxgen.ir.graph import Graph, Node, Value
+from onnxgen.rewriting.rules import Outcome, Rule, rule
 from onnxgen.semantics.operators import FUSED_OPSET_OPS
 from onnxgen.semantics.schemas import running_type, signature
 from onnxgen.targets import decompositions, opset_downgrade

@@ -7,9 +7,9 @@ from collections.abc import Callable
 import numpy as np
 
 from irsource.errors import SourceError
-from onnxgen.builder import Builder
-from onnxgen.dtypes import F32, I8, I32
-from onnxgen.graph import Value
+from onnxgen.building.builder import Builder
+from onnxgen.ir.dtypes import F32, I8, I32
+from onnxgen.ir.graph import Value
 from onnxgen.recipes.arithmetic import floor_divide
 from onnxgen.recipes.quantization import Quantization, saturate
 from relay2onnx.lower.pooling import avg_pool
@@ -31,7 +31,7 @@ def _subtract(b: Builder, lhs: Quantized, rhs: Quantized, target: Quantization) 
 
 def _multiply(b: Builder, lhs: Quantized, rhs: Quantized, target: Quantization) -> Value:
     (x, first), (y, second) = lhs, rhs
-    with b.pinned():
+    with b.exact_types():
         source = Quantization(b.Mul(first.scale, second.scale), b.constant(0, I32))
     return rescale(b, b.Mul(first.centered(b, x), second.centered(b, y)), source, target)
 
@@ -70,7 +70,7 @@ def _register_unary(name: str, function: Callable[[Builder, Value], Value]) -> N
     ) -> Value:
         target = read_quantization(b, data, output_scale, output_zero_point)
         x = read_quantization(b, data, scale, zero_point).dequantize(b, data)
-        with b.pinned():
+        with b.exact_types():
             y = function(b, x)
         return target.quantize(b, y, data.dtype, ties_away=True)
 

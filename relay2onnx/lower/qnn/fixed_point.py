@@ -6,9 +6,9 @@ import numpy as np
 
 from irsource.arrays import Array
 from irsource.errors import SourceError
-from onnxgen.builder import Builder
-from onnxgen.dtypes import I64
-from onnxgen.graph import Value
+from onnxgen.building.builder import Builder
+from onnxgen.ir.dtypes import I64
+from onnxgen.ir.graph import Value
 from onnxgen.recipes.quantization import rescale
 from onnxgen.semantics.quantization import FRACTION_BITS
 from relay2onnx.lower.registry import op

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from onnxgen.builder import Builder
-from onnxgen.dtypes import I32
-from onnxgen.graph import Value
+from onnxgen.building.builder import Builder
+from onnxgen.ir.dtypes import I32
+from onnxgen.ir.graph import Value
 from relay2onnx.lower.arguments import check_units, oriented
 from relay2onnx.lower.convolution import Convolution
 from relay2onnx.lower.layouts import Image, to_plain

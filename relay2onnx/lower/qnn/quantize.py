@@ -8,9 +8,9 @@ import numpy as np
 
 from irsource.arrays import DType
 from irsource.errors import SourceError
-from onnxgen.builder import Builder
-from onnxgen.dtypes import F32, F64, I8, I32, U8
-from onnxgen.graph import Value
+from onnxgen.building.builder import Builder
+from onnxgen.ir.dtypes import F32, F64, I8, I32, U8
+from onnxgen.ir.graph import Value
 from onnxgen.recipes.arithmetic import round_half_away
 from onnxgen.recipes.broadcasting import per_tensor_or_channel
 from onnxgen.recipes.quantization import Quantization, saturate
@@ -24,7 +24,7 @@ _SIMULATED_TYPES = {1: I8, 2: U8, 3: I32}
 def read_quantization(
     b: Builder, x: Value, scale: Value, zero: Value, axis: int = -1
 ) -> Quantization:
-    with b.pinned():
+    with b.exact_types():
         return Quantization(
             per_tensor_or_channel(b, scale, x, axis, F32),
             per_tensor_or_channel(b, zero, x, axis, I32),
@@ -49,7 +49,7 @@ def rescale(
 def _rescale_in_floats(
     b: Builder, x: Value, source: Quantization, target: Quantization, ties_away: bool, dtype: DType
 ) -> Value:
-    with b.pinned():
+    with b.exact_types():
         ratio = b.cast(b.Div(b.cast(source.scale, F64), b.cast(target.scale, F64)), dtype)
         centred = b.Sub(b.cast(x, dtype), b.cast(source.zero, dtype))
         x = b.Add(b.Mul(centred, ratio), b.cast(target.zero, dtype))
@@ -106,7 +106,7 @@ def requantize(
 def simulated_quantize(
     b: Builder, data: Value, type_code: Value, scale: Value, zero_point: Value, *, axis: int = -1
 ) -> Value:
-    with b.pinned():
+    with b.exact_types():
         how = read_quantization(b, data, scale, zero_point, axis)
         levels = how.levels(b, data, ties_away=True)
     for code, dtype in _SIMULATED_TYPES.items():

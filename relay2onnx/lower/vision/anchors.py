@@ -8,10 +8,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from irsource.errors import SourceError
-from onnxgen import dims as d
-from onnxgen.builder import Builder
-from onnxgen.dtypes import F32, I32, I64
-from onnxgen.graph import Value
+from onnxgen.building.builder import Builder
+from onnxgen.ir import dims as d
+from onnxgen.ir.dtypes import F32, I32, I64
+from onnxgen.ir.graph import Value
 from onnxgen.recipes.indexing import take_rows
 from relay2onnx.lower.layouts import Image
 from relay2onnx.lower.registry import op
@@ -55,7 +55,7 @@ def multibox_prior(
     _check_positive(ratios=ratios)
     shapes = [(size, size) for size in sizes]
     shapes += [(sizes[0] * math.sqrt(r), sizes[0] / math.sqrt(r)) for r in ratios[1:]]
-    with b.pinned():
+    with b.exact_types():
         ys, xs = (
             b.Mul(b.Add(b.arange(n, F32), offset), step if step > 0 else b.Div(1, b.size(n, F32)))
             for n, step, offset in zip(
@@ -154,7 +154,7 @@ def proposal(
     _check_positive(ratios=ratios, feature_stride=[feature_stride])
     batch, _, height, width = cls_prob.dims
     anchors = len(scales) * len(ratios)
-    with b.pinned():
+    with b.exact_types():
         info = b.reshape(b.cast(im_info, F32), [batch, 1, 1, 1, 3])
         extent, least = b.Gather(info, [1, 0], axis=4), b.Mul(b.slice(info, 4, 2), rpn_min_size)
         cells = _points(b, b.arange(width, F32), b.arange(height, F32))

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from irsource.errors import SourceError
-from onnxgen import dims as d
-from onnxgen.builder import Builder
-from onnxgen.graph import Value
+from onnxgen.building.builder import Builder
+from onnxgen.ir import dims as d
+from onnxgen.ir.graph import Value
 from onnxgen.recipes.pooling import average_pool
 from onnxgen.recipes.windows import pad_spatial
 from relay2onnx.lower.layouts import Image, to_plain

@@ -7,12 +7,12 @@ from typing import Literal
 import numpy as np
 
 from irsource.errors import SourceError
-from onnxgen import dims as d
-from onnxgen.builder import Builder
-from onnxgen.dims import Dim
-from onnxgen.dtypes import F32, I32, I64
-from onnxgen.graph import Value
-from onnxgen.operands import require_rank
+from onnxgen.building.builder import Builder
+from onnxgen.building.operands import require_rank
+from onnxgen.ir import dims as d
+from onnxgen.ir.dims import Dim
+from onnxgen.ir.dtypes import F32, I32, I64
+from onnxgen.ir.graph import Value
 from onnxgen.recipes.indexing import take_rows
 from relay2onnx.lower.registry import op
 
@@ -159,7 +159,7 @@ def non_max_suppression(
 ) -> Value | list[Value]:
     """Boxes whose score is not positive pass untested. A threshold of 0 turns everything off."""
     require_rank(3, data=data)
-    with b.pinned():
+    with b.exact_types():
         table, position = b.cast(data, F32), b.arange(data.dims[1])
         threshold, limit = _number(b, iou_threshold, F32), _number(b, max_output_size, I64)
         is_off = b.LessOrEqual(threshold, 0)
@@ -209,7 +209,7 @@ def all_class_non_max_suppression(
     """TVM never suppresses a score that is not positive, and never selects one of -1 or less."""
     require_rank(3, boxes=boxes, scores=scores)
     batch, classes, count = scores.dims
-    with b.pinned():
+    with b.exact_types():
         scores, threshold = b.cast(scores, F32), _number(b, iou_threshold, F32)
         valid = b.Greater(scores, b.Max(_number(b, score_threshold, F32), -1))
         valid = b.And(valid, b.Greater(threshold, 0))
@@ -245,7 +245,7 @@ def regular_non_max_suppression(
     """TensorFlow Lite's: the best boxes over the last `num_classes` classes."""
     require_rank(3, boxes=boxes, scores=scores)
     batch, count, _ = scores.dims
-    with b.pinned():
+    with b.exact_types():
         scores = b.swap_last_axes(b.slice(b.cast(scores, F32), 2, -num_classes))
         scores = b.Where(b.GreaterOrEqual(scores, score_threshold), scores, -np.inf)
         sides = b.Sub(b.slice(boxes, 2, 2, 4), b.slice(boxes, 2, 0, 2))

@@ -9,11 +9,11 @@ from typing import Literal
 import numpy as np
 
 from irsource.errors import SourceError
-from onnxgen import dims as d
-from onnxgen.builder import Builder
-from onnxgen.dims import Dim
-from onnxgen.dtypes import F16, F32, I8, I32, I64, U8
-from onnxgen.graph import Value
+from onnxgen.building.builder import Builder
+from onnxgen.ir import dims as d
+from onnxgen.ir.dims import Dim
+from onnxgen.ir.dtypes import F16, F32, I8, I32, I64, U8
+from onnxgen.ir.graph import Value
 from onnxgen.recipes import resampling
 from onnxgen.recipes.broadcasting import along
 from onnxgen.recipes.resampling import sample_cubic, sample_linear, take_clamped
@@ -111,7 +111,7 @@ class Resizing:
     def _positions(self, b: Builder, x: Value, axis: int, count: Dim) -> Value:
         """Where each result lies in the input, in TVM's own fp32 steps: ties depend on them."""
         size, mode = x.dims[axis], self.coordinates
-        with b.pinned():
+        with b.exact_types():
             index = b.arange(count, F32)
             last, steps = b.size(size - 1, F32), b.size(d.maximum(count - 1, 1), F32)
             scale = b.Div(b.size(size, F32), b.size(count, F32))
@@ -152,7 +152,7 @@ def _is_small_multiple(count: Dim, size: Dim) -> bool:
 
 
 def nearest_index(b: Builder, positions: Value, rounding: str) -> Value:
-    with b.pinned():
+    with b.exact_types():
         if rounding == "round":  # Halves go up: negative positions all read the first element.
             below = b.Floor(positions)
             goes_up = b.GreaterOrEqual(b.Sub(positions, below), 0.5)
@@ -164,7 +164,7 @@ def nearest_index(b: Builder, positions: Value, rounding: str) -> Value:
 
 
 def is_outside(b: Builder, positions: Value, size: Dim) -> Value:
-    with b.pinned():
+    with b.exact_types():
         return b.Or(b.Less(positions, 0), b.Greater(positions, size - 1))
 
 

@@ -5,11 +5,11 @@ from __future__ import annotations
 from typing import Literal
 
 from irsource.errors import SourceError
-from onnxgen import dims as d
-from onnxgen.builder import Builder
-from onnxgen.dims import Dim
-from onnxgen.dtypes import F32, I64
-from onnxgen.graph import Value
+from onnxgen.building.builder import Builder
+from onnxgen.ir import dims as d
+from onnxgen.ir.dims import Dim
+from onnxgen.ir.dtypes import F32, I64
+from onnxgen.ir.graph import Value
 from onnxgen.recipes.arithmetic import round_half_away
 from relay2onnx.lower.arguments import per_axis
 from relay2onnx.lower.layouts import Image
@@ -78,7 +78,7 @@ def crop_and_resize(
 ) -> Value:
     image, counts = Image.of(layout, 2), per_axis(crop_size, 2, "crop_size")
     x, images = image.enter(b, data), b.unsqueeze(box_indices, [1])
-    with b.pinned():
+    with b.exact_types():
         edges = _columns(b, boxes, 4)
         ys, xs = (
             _crop_positions(b, edges[i], edges[2 + i], x.dims[2 + i], counts[i]) for i in (0, 1)
@@ -139,7 +139,7 @@ def roi_align(
 ) -> Value:
     image, bins = Image.of(layout, 2), per_axis(pooled_size, 2, "pooled_size")
     x = image.enter(b, data)
-    with b.pinned():
+    with b.exact_types():
         if mode == "max":
             pooled = _largest_samples(b, x, rois, bins, spatial_scale, sample_ratio)
         else:
@@ -178,7 +178,7 @@ def roi_pool(
     """Each bin is a region of its own to MaxRoiPool, which rounds bin edges differently."""
     image, bins = Image.of(layout, 2), per_axis(pooled_size, 2, "pooled_size")
     x = image.enter(b, data)
-    with b.pinned():
+    with b.exact_types():
         images, *edges = _columns(b, rois, 5)
         left, top, right, bottom = (round_half_away(b, b.Mul(e, spatial_scale)) for e in edges)
         top, bottom = (b.unsqueeze(v, [2, 3]) for v in _bin_edges(b, top, bottom, bins[0]))

@@ -7,11 +7,11 @@ from typing import Literal
 import numpy as np
 
 from irsource.errors import SourceError
-from onnxgen import dims as d
-from onnxgen.builder import Builder
-from onnxgen.dtypes import F32
-from onnxgen.graph import Value, fixed
-from onnxgen.operands import require_rank
+from onnxgen.building.builder import Builder
+from onnxgen.building.operands import require_rank
+from onnxgen.ir import dims as d
+from onnxgen.ir.dtypes import F32
+from onnxgen.ir.graph import Value, fixed
 from onnxgen.recipes.windows import Window
 from relay2onnx.lower.convolution import Convolution
 from relay2onnx.lower.layouts import Image
@@ -68,7 +68,7 @@ def _deformed_windows(b: Builder, x: Value, offset: Value, window: Window, group
         2, -1, 1, 1
     )
     offset = b.reshape(offset, [batch * groups, taps.shape[1], 2, *counts])
-    with b.pinned():
+    with b.exact_types():
         positions = []
         for i in range(2):
             starts = b.Sub(b.Mul(b.arange(counts[i], F32), window.strides[i]), window.before[i])

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from onnxgen.builder import Builder
-from onnxgen.dims import Dim
-from onnxgen.dtypes import F32, F64, I64
-from onnxgen.graph import Value
+from onnxgen.building.builder import Builder
+from onnxgen.ir.dims import Dim
+from onnxgen.ir.dtypes import F32, F64, I64
+from onnxgen.ir.graph import Value
 from relay2onnx.lower.layouts import Image
 from relay2onnx.lower.registry import op
 from relay2onnx.lower.vision.resize import (
@@ -23,7 +23,7 @@ def _scaled(b: Builder, size: Dim, scale: float | Value) -> Dim:
     """TVM rounds a half to even for a stated factor, and upwards for a computed one."""
     if isinstance(scale, float) and (scale.is_integer() or isinstance(size, int)):
         return round(size * scale) if isinstance(size, int) else size * int(scale)
-    with b.pinned():
+    with b.exact_types():
         if isinstance(scale, Value):
             count = nearest_index(b, b.Mul(b.size(size, F32), b.cast(scale, F32)), "round")
         else:

@@ -13,9 +13,9 @@ from ir2onnx.parity.diagnosis import divergence as tracing
 from ir2onnx.sessions import providers
 from ir2onnx.sessions.runner import Runner
 from onnxgen import pipeline
-from onnxgen.builder import Builder
-from onnxgen.graph import Value
-from onnxgen.rewriting import rule
+from onnxgen.building.builder import Builder
+from onnxgen.ir.graph import Value
+from onnxgen.rewriting.rules import rule
 from tests.support.front import invoke, saved
 from tests.support.parity import line_of, mil, relay
 

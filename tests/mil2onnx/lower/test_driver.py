@@ -8,8 +8,8 @@ from irsource.errors import SourceError
 from irsource.frontend import Port
 from mil2onnx.lower import unsupported
 from mil2onnx.lower.inputs import add_inputs
-from onnxgen.builder import Builder
-from onnxgen.dims import at_least
+from onnxgen.building.builder import Builder
+from onnxgen.ir.dims import at_least
 from tests.support import mil_files
 from tests.support.mil_programs import convert, program
 

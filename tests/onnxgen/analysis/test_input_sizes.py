@@ -1,8 +1,8 @@
 import pytest
 
 from onnxgen.analysis.input_sizes import equal_input_sizes
-from onnxgen.builder import Builder
-from onnxgen.dtypes import F32
+from onnxgen.building.builder import Builder
+from onnxgen.ir.dtypes import F32
 from tests.support.graphs import Model, normal
 
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from onnxgen.analysis.views import View, reshape_groups
-from onnxgen.dims import symbol
+from onnxgen.ir.dims import symbol
 
 
 def random_shape(rng, size):

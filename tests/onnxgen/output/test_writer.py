@@ -8,9 +8,9 @@ import pytest
 
 from irsource.errors import SourceError
 from irsource.weights import Weight
-from onnxgen.builder import Builder
+from onnxgen.building.builder import Builder
 from onnxgen.compiler import compile_graph
-from onnxgen.dtypes import F32
+from onnxgen.ir.dtypes import F32
 from onnxgen.options import CompileOptions
 from onnxgen.output import data_file, writer
 

@@ -3,11 +3,12 @@ import random
 import numpy as np
 import pytest
 
-from onnxgen.builder import Builder
+from onnxgen.building.builder import Builder
 from onnxgen.compiler import compile_graph
-from onnxgen.dtypes import F16, F32, I32
+from onnxgen.ir.dtypes import F16, F32, I32
 from onnxgen.options import CompileOptions
-from onnxgen.rewriting import Rewriter, rule
+from onnxgen.rewriting.driver import Rewriter
+from onnxgen.rewriting.rules import rule
 from tests.support.graphs import build, normal
 
 TO_FIRST, TO_LAST = (0, 3, 1, 2), (0, 2, 3, 1)

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from onnxgen.dtypes import F16
+from onnxgen.ir.dtypes import F16
 from tests.support.graphs import build, normal
 
 PARTS = normal(2, 3, 4), normal(2, 1, 4), normal(2, 5, 4)

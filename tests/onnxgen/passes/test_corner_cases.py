@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from irsource.weights import Weight
-from onnxgen.dtypes import F16, F32
+from onnxgen.ir.dtypes import F16, F32
 from onnxgen.recipes import control_flow
 from tests.support.graphs import build, normal
 

@@ -5,8 +5,8 @@ import math
 import numpy as np
 import pytest
 
-from onnxgen.builder import Builder
-from onnxgen.dtypes import F32
+from onnxgen.building.builder import Builder
+from onnxgen.ir.dtypes import F32
 from tests.support.graphs import Model, build, normal
 
 X = (normal(3, 768) * 2 + 1).astype(np.float16)

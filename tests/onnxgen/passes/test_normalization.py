@@ -3,7 +3,7 @@ import math
 import numpy as np
 import pytest
 
-from onnxgen.dtypes import F16, F32
+from onnxgen.ir.dtypes import F16, F32
 from tests.support.graphs import build, normal
 
 X = normal(2, 5, 8) * 3 + 1

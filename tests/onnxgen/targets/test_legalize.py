@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from onnxgen.builder import Builder
-from onnxgen.dtypes import F32
+from onnxgen.building.builder import Builder
+from onnxgen.ir.dtypes import F32
 from onnxgen.targets.coreml import legalize as coreml
 from onnxgen.targets.cuda import legalize as cuda_kernels
 from tests.support.graphs import Model, build, normal

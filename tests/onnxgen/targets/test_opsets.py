@@ -6,8 +6,8 @@ import pytest
 from irsource.errors import SourceError
 from irsource.frontend import Site
 from irsource.source import Source, Span
-from onnxgen.builder import Builder
-from onnxgen.dtypes import F32
+from onnxgen.building.builder import Builder
+from onnxgen.ir.dtypes import F32
 from tests.support.graphs import Model, build, normal
 from tests.support.runtime import NEWEST_OPSET
 

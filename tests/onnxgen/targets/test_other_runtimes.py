@@ -6,7 +6,7 @@ from onnx import helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
 from onnx.reference.op_run import OpRun
 
-from onnxgen.dtypes import I8, I32, U8
+from onnxgen.ir.dtypes import I8, I32, U8
 from onnxgen.recipes.control_flow import loop
 from tests.support.graphs import build
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from onnxgen.dtypes import F32
+from onnxgen.ir.dtypes import F32
 from tests.support.attention import (
     BATCH,
     HEADS,

@@ -6,7 +6,7 @@ import pytest
 from onnx import numpy_helper
 from onnx.reference import ReferenceEvaluator
 
-from onnxgen.dtypes import F16, F32, I64
+from onnxgen.ir.dtypes import F16, F32, I64
 from onnxgen.recipes.control_flow import branch
 from tests.support.graphs import build, normal
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from onnxgen.dtypes import I32
+from onnxgen.ir.dtypes import I32
 from onnxgen.recipes.control_flow import loop
 from onnxgen.recipes.indexing import scatter_slices
 from tests.support import cells

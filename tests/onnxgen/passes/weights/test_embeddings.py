@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from onnxruntime.capi.onnxruntime_pybind11_state import InvalidArgument
 
-from onnxgen.dtypes import F32
+from onnxgen.ir.dtypes import F32
 from tests.support.compressed import Palettized, Quantized, error, linear
 from tests.support.graphs import build, normal
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from irsource.packing import pack_bits
-from onnxgen.dtypes import F32
+from onnxgen.ir.dtypes import F32
 from onnxgen.passes.weights import report
 from onnxgen.recipes import compression
 from tests.support.compressed import Palettized, Quantized, error, integers, linear

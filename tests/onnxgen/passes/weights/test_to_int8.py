@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from onnxgen.dtypes import F32
+from onnxgen.ir.dtypes import F32
 from tests.support.graphs import build, normal
 
 X, BIAS = normal(5, 128), normal(160)

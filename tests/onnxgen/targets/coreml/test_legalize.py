@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from onnxgen.dtypes import F16
+from onnxgen.ir.dtypes import F16
 from tests.support.graphs import build, normal
 
 X, W, BIAS = normal(3, 40), normal(40, 50), normal(50)

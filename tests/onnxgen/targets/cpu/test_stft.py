@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from numpy.lib.stride_tricks import sliding_window_view
 
-from onnxgen.dtypes import F32
+from onnxgen.ir.dtypes import F32
 from tests.support.graphs import build, normal
 
 

@@ -1,0 +1,1 @@
+"""The graph builder that lowerings and rewrite rules call."""

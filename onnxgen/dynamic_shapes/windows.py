@@ -1,0 +1,69 @@
+"""How an axis grows through operators that slide along it: convolutions, pools, pads and crops."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from fractions import Fraction
+
+from onnxgen.dynamic_shapes.axis_factors import AxisFactor, NotDynamic, Tracked
+from onnxgen.dynamic_shapes.axis_maps import integers, listed_axes, sliced_axes
+from onnxgen.ir.graph import Node, Value
+
+CONVOLUTIONS = ("Conv", "ConvInteger")
+POOLS = ("MaxPool", "AveragePool", "LpPool")
+
+
+def whole_axis(old: Value, operand: Tracked, axis: int) -> AxisFactor:
+    """The place that fills `axis`. After a pixel shuffle, that is all of `[height, 2]`."""
+    place, *others = (place for place in operand.places if place.axis == axis)
+    inner = place.inner(old.dims)
+    if others or place.outer != 1 or not isinstance(inner, int):
+        raise NotDynamic("works across that axis")
+    return replace(place, extent=place.extent * inner, rate=place.rate * inner)
+
+
+def grown(node: Node, place: AxisFactor, gain: Fraction | int = 1) -> AxisFactor:
+    """The result's place, where each element more of the operand gives `gain` more."""
+    extent = node.output.dims[place.axis]
+    if not isinstance(extent, int) or extent < 1:
+        raise NotDynamic("works across that axis")
+    return replace(place, extent=extent, rate=place.rate * gain)
+
+
+def stride(node: Node, axis: int) -> int:
+    if node.op == "Slice":
+        steps = integers(node.optional(4))
+        return steps[(sliced_axes(node) or []).index(axis)] if steps else 1
+    return int(node.attrs.get("strides", [1] * axis)[axis - 2])
+
+
+def reach(node: Node, axis: int) -> int:
+    """How many elements one window spans."""
+    kernel = node.attrs.get("kernel_shape") or node[1].shape[2:]
+    return int((kernel[axis - 2] - 1) * node.attrs.get("dilations", [1] * axis)[axis - 2] + 1)
+
+
+def pads(node: Node, axis: int) -> tuple[int, int]:
+    """The padding before and after."""
+    if node.op == "Pad":
+        axes, amounts = listed_axes(node, 3) or [], integers(node[1])
+    else:
+        axes = list(range(2, node[0].rank))
+        amounts = None if "auto_pad" in node.attrs else node.attrs.get("pads", [0, 0] * len(axes))
+    if amounts is None:
+        raise NotDynamic("pads that axis by amounts that depend on its size")
+    before, after = amounts[axes.index(axis) :: len(axes)]
+    return before, after
+
+
+def margins(node: Node, axis: int) -> tuple[int, int]:
+    """How many elements a Slice drops before its start and from its stop, along `axis`."""
+    size, index = node[0].dims[axis], (sliced_axes(node) or []).index(axis)
+    starts, ends, steps = (integers(node.optional(i)) for i in (1, 2, 4))
+    step = steps[index] if steps else 1
+    if size == node.output.dims[axis] and step == 1:
+        return 0, 0
+    if not (starts and ends and isinstance(size, int)) or step < 0:
+        raise NotDynamic("slices that axis")
+    start, stop, _ = slice(starts[index], ends[index]).indices(size)
+    return start, size - stop

@@ -1,0 +1,1 @@
+"""The graph IR: values, nodes, element types and symbolic sizes."""

@@ -1,0 +1,147 @@
+"""Freed sizes and cut inputs as users meet them: flags, sessions, `verify` and `inspect`."""
+
+import json
+
+import numpy as np
+import onnx
+import pytest
+from numpy.testing import assert_allclose
+
+import ir2onnx
+from irsource.dynamic_dims import parse_shape
+from tests.support.front import invoke, saved
+from tests.support.mil_programs import literal, program
+
+TABLE = np.arange(12, dtype=np.float32).reshape(6, 2)
+POOLED = program(
+    f"""tensor<fp32, [1, 6, 2]> placed = add(x = x, y = {literal(TABLE)});
+tensor<fp32, [1, 1, 6]> row = reshape(x = mask, shape = {literal([1, 1, 6])});
+tensor<fp32, [1, 1, 2]> total = matmul(x = row, y = placed);
+tensor<fp32, [1, 2]> y = reshape(x = total, shape = {literal([1, 2])});""",
+    {"x": "tensor<fp32, [1, 6, 2]>", "mask": "tensor<fp32, [1, 6]>"},
+)
+FLAGS = ["--input-shape", "x=batch,length,2", "--input-shape", "mask=batch,length"]
+IMAGE = """def @main(%x: Tensor[(1, 1, 8, 8), float32]) {
+  %0 = nn.max_pool2d(%x, pool_size=[2, 2], strides=[2, 2]);
+  %1 = nn.upsampling(%0, scale_h=2f, scale_w=2f);
+  subtract(%1, %x)
+}"""
+X, MASK = np.ones((3, 4, 2), np.float32), np.tri(3, 4, dtype=np.float32)
+Y = (MASK[..., None] * (X + TABLE[:4])).sum(1)
+
+
+@pytest.mark.parametrize(
+    ("given", "sizes"),
+    [
+        ("1x80x3000", (1, 80, 3000)),
+        ("(5,)", (5,)),
+        ("", ()),
+        ("?x3X-1", (None, 3, None)),
+        ("[batch, max_len, ?, 4]", ("batch", "max_len", None, 4)),
+        (["x", None, -1, np.int64(2), "3"], ("x", None, None, 2, 3)),
+    ],
+)
+def test_spellings_of_a_shape(given, sizes):
+    assert parse_shape("x", given) == sizes
+
+
+@pytest.mark.parametrize("given", ["batchx3x224", "1,,2", "-2,3", "2*n,3", "1 2", [1.5], 4, "1x"])
+def test_what_is_no_shape(given):
+    with pytest.raises(ir2onnx.Error, match="is not a shape"):
+        parse_shape("x", given)
+
+
+def test_a_converted_model_keeps_its_names_and_limits():
+    result = invoke("convert", saved("m.mil", POOLED), *FLAGS)
+    assert "[batch, 2]" in result.out and "length: 1 to 6" in result.out
+    facts = json.loads(onnx.load("m.onnx").metadata_props[0].value)["inputs"][1]
+    assert facts["ranges"] == [[1, None], [1, 6]]
+    session = ir2onnx.load("m.onnx")
+    assert_allclose(session(X, MASK)["y"], Y)
+    with pytest.raises(ir2onnx.Error, match="from 1 to 6"):
+        session(np.ones((1, 7, 2)), np.ones((1, 7)))
+    with pytest.raises(ir2onnx.Error, match="`batch` is 3 in `x`, but 1 in `mask`"):
+        session(X, MASK[:1])
+
+
+@pytest.mark.parametrize("provider", ["cpu", "reference"])
+@pytest.mark.parametrize("sizes", [("?", -1), (3, 4), ("rows", None)])
+def test_unnamed_and_pinned_sizes_go_together(provider, sizes):
+    shapes = {"x": (*sizes, 2), "mask": sizes}
+    assert_allclose(
+        ir2onnx.load(saved("m.mil", POOLED), provider, input_shape=shapes)(X, MASK)["y"], Y
+    )
+
+
+def test_a_refusal_names_the_line():
+    result = invoke("convert", saved("m.mil", POOLED), "--input-shape", "x=1,length,2")
+    assert result.status == 2
+    assert "m.mil:6:" in result.err and "give that axis of `mask` the same name" in result.err
+
+
+def test_one_name_cannot_be_two_sizes():
+    with pytest.raises(ir2onnx.Error, match="`n` is one size, but the source has 1 in `x` and 6"):
+        ir2onnx.convert(saved("m.mil", POOLED), input_shape={"x": "n,n,2"})
+
+
+def test_verify_tries_several_sizes_and_reads_them_from_a_model():
+    invoke("convert", saved("m.mil", POOLED), *FLAGS)
+    runs = invoke("verify", "m.mil", "m.onnx", "--json").document["runs"]
+    assert [run["input_shapes"]["mask"] for run in runs] == [[1, 6], [2, 4], [3, 1]]
+    assert all(run["ok"] for run in runs)
+
+
+def test_verify_notices_rows_that_mix():
+    text = "def @main(%x: Tensor[(1, 2), float32]) { add(%x, %x) }"
+    model = ir2onnx.convert(saved("m.relay", text), input_shape={"x": "batch,2"}, optimize=False)
+    model.graph.node.insert(0, onnx.helper.make_node("ReduceMax", ["x", "axes"], ["top"]))
+    model.graph.initializer.append(onnx.numpy_helper.from_array(np.int64([0]), "axes"))
+    model.graph.node[1].input[1] = "top"
+    onnx.save(model, "mixed.onnx")
+    runs = invoke("verify", "m.relay", "mixed.onnx", "--json").document["runs"]
+    assert [run["ok"] for run in runs] == [True, False, False]
+
+
+def test_an_image_must_keep_to_the_stride_and_is_verified_at_the_sources_size():
+    source, shapes = saved("m.relay", IMAGE), {"x": "batch,1,height,width"}
+    session = ir2onnx.load(source, input_shape=shapes)
+    assert session(np.float32([[[[1, 2], [4, 3]]]]))["output_0"].ravel().tolist() == [3, 2, 0, 1]
+    with pytest.raises(ir2onnx.Error, match="axis 3 must be a multiple of 2"):
+        session(np.ones((1, 1, 4, 5)))
+    result = invoke("verify", source, "--input-shape", f"x={shapes['x']}")
+    assert result.status == 0 and "x [2, 1, 8, 8]" in result.out
+    assert "cannot say what it gives for 10" in result.err
+
+
+def test_inspect_prints_the_flags():
+    assert " ".join(FLAGS) in invoke("inspect", saved("m.mil", POOLED)).out
+    found = ir2onnx.inspect(saved("m.relay", IMAGE))["freeable"]
+    assert [(size["name"], size["step"]) for size in found] == [
+        ("batch", 1),
+        ("height", 2),
+        ("width", 2),
+    ]
+
+
+COUNTER = """program(1.3)
+{
+func main<ios18>(tensor<fp16, [1, 2]> x, state<tensor<fp16, [1, 2]>> total) {
+tensor<fp16, [1, 2]> old = read_state(input = total);
+tensor<fp16, [1, 2]> y = add(x = x, y = old);
+write_state(data = y, input = total);
+} -> (y);
+}"""
+
+
+def test_each_row_has_its_own_state():
+    source, x = saved("m.mil", COUNTER), np.float16([[1, 2], [3, 4]])
+    with pytest.raises(ir2onnx.Error, match="each row needs its own state `total`"):
+        ir2onnx.load(source, input_shape={"x": "batch,2"})
+    session = ir2onnx.load(source, input_shape={"x": "batch,2", "total": "batch,2"})
+    assert [session(x)["y"].tolist() for _ in range(2)] == [x.tolist(), (2 * x).tolist()]
+
+
+def test_a_name_ties_flexible_sizes():
+    text = "def @main(%x: Tensor[(?, 2), float32], %y: Tensor[(?, 2), float32]) { add(%x, %y) }"
+    model = ir2onnx.convert(saved("m.relay", text), input_shape={"x": "n,2", "%y": "n,2"})
+    assert model.graph.output[0].type.tensor_type.shape.dim[0].dim_param == "n"

@@ -138,6 +138,21 @@ def leaves(operands: Iterable[Operand]) -> Iterator[Tensor | Untyped]:
             yield operand
 
 
+def names_in(operands: Iterable[Operand]) -> list[str]:
+    """The names of the operands that are neither literals nor stored weights."""
+    found = (leaf.name if isinstance(leaf, Untyped) else leaf for leaf in leaves(operands))
+    return [name for name in found if isinstance(name, str)]
+
+
+def value_operands(call: Call) -> tuple[Operand, ...]:
+    """The operands whose elements the call reads, and not only their shape or type."""
+    if call.op in ("shape_of", "ndarray_size", "zeros_like", "ones_like"):
+        return ()
+    if call.op == "full_like":
+        return call.operands[1:]
+    return call.operands[:1] if call.op.endswith("_like") else call.operands
+
+
 def blocks_of(statement: Statement) -> tuple[Block, ...]:
     if isinstance(statement, If):
         return statement.then, statement.otherwise

@@ -30,7 +30,8 @@ from relay2onnx.saved_json.modules import parse_saved
 from relay2onnx.text.modules import Module, parse_module
 from relay2onnx.weights.constants import Constants
 from relay2onnx.weights.files import read_weights
-from relay2onnx.weights.parameters import Parameters, restore_names
+from relay2onnx.weights.parameters import Parameters, parameter_names, restore_names
+from relay2onnx.weights.unbound import warn_of_unbound_weights
 
 
 def read(path: Path, options: ReadOptions, diagnostics: Diagnostics) -> Program:
@@ -75,7 +76,7 @@ def read_text(
     if function.uses_lists and not options.outputs:
         restore_names(module, function, weights)
     ports = build.ports(module, function, options.missing_weights) if build else None
-    constants = Constants(module.metadata, weights, options.missing_weights)
+    constants = Constants(module.metadata, weights, options)
     true_inputs = None if ports is None else set(ports.values())
     cut = [name.removeprefix("%") for name in options.cut_inputs]
     shapes = {name.removeprefix("%"): shape for name, shape in options.input_shapes.items()}
@@ -122,6 +123,9 @@ def read_text(
     if options.outputs or cut or module.is_cut_off:
         for unused in inputs.keys() - pruner.live:
             del inputs[unused]
+    if true_inputs is None:
+        unbound = [name for name in parameter_names(function) if name in inputs]
+        warn_of_unbound_weights(body, unbound, diagnostics)
     files = (options.weights,) if options.weights else ()
     program = Program(name, tuple(module.functions), files, inputs, tuple(outputs), body)
     settle_release(program)

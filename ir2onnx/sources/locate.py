@@ -23,7 +23,7 @@ _MOST_NESTED_ARCHIVES = 2
 
 @dataclass(frozen=True)
 class Located:
-    """`weights` is the parameter file that a TVMCModel or a Model Library Format archive holds."""
+    """`weights` is the parameter file that lies beside a Relay module, or in its archive."""
 
     format: Literal["mil", "relay", "onnx"]
     path: Path
@@ -115,12 +115,13 @@ def _holds_program(path: Path) -> bool:
 
 
 def _weights_beside(text: Path) -> Path | None:
-    """A TVMCModel has model.json and model.params.
+    """The parameter file of a Relay module: NAME.params beside NAME.json or NAME.relay.txt.
 
     Model Library Format has src/NAME.relay (once relay.txt) and parameters/NAME.params.
     """
-    if text.name == "model.json" and text.with_suffix(".params").is_file():
-        return text.with_suffix(".params")
+    for stem in (text.stem, text.stem.removesuffix(".relay"), text.name):
+        if (beside := text.with_name(f"{stem}.params")).is_file() and beside != text:
+            return beside
     root = text.parent.parent if text.parent.name == "src" else text.parent
     if not (root / "metadata.json").is_file():
         return None

@@ -121,12 +121,17 @@ def quantised_batch_matmul(
     a_scale: Array,
     b_scale: Array,
     *,
-    out_dtype: str = "int32",
-    transpose_a: Literal[False] = False,
+    out_dtype: str = "",
+    transpose_a: bool = False,
     transpose_b: bool = True,
 ) -> Array:
-    """It has always transposed `b`, whatever it prints."""
-    return matmul(centred(a, a_zero), centred(b, b_zero), out_dtype=out_dtype, transpose_b=True)
+    return matmul(
+        centred(a, a_zero),
+        centred(b, b_zero),
+        out_dtype=out_dtype or "int32",
+        transpose_a=transpose_a,
+        transpose_b=transpose_b,
+    )
 
 
 def _register_binary(name: str) -> None:

@@ -6,7 +6,7 @@ from functools import partial
 
 from irsource.arrays import Array
 from irsource.errors import Diagnostics, SourceError, located
-from irsource.frontend import MissingWeights, Port, StoredWeight
+from irsource.frontend import Port, ReadOptions, StoredWeight
 from irsource.source import Span
 from irsource.weights import Weight
 from relay2onnx.program import Block, TensorType, Untyped
@@ -20,16 +20,6 @@ _HINT = (
 )
 
 
-def check_weight(name: str, weight: Weight, declared: Type | None) -> None:
-    """A stored tensor must have the type that the text declares for it."""
-    found = TensorType(weight.dtype, weight.shape)
-    if declared is not None and not (isinstance(declared, TensorType) and declared.admits(found)):
-        raise SourceError(
-            f"`{name}` is declared as {declared}, but the weight for it is {found}",
-            hint="these weights belong to another model, or to another stage of this one",
-        )
-
-
 class Constants:
     """An absent one is `Untyped` at first. If it is made an input, it is added to `inputs`."""
 
@@ -37,11 +27,12 @@ class Constants:
         self,
         metadata: Metadata | None,
         supplied: dict[str, Weight],
-        missing: MissingWeights,
+        options: ReadOptions,
     ) -> None:
         self._metadata = metadata
         self._supplied = supplied
-        self._missing = missing
+        self._missing = options.missing_weights
+        self._file = options.weights
         self.inputs: dict[str, Port | None] = {}
         self._stored: dict[int, StoredWeight] = {}
         self._absent: dict[str, Untyped] = {}
@@ -62,8 +53,19 @@ class Constants:
                 return self.absent(name, reference.span, reference.type, index)
             self._stored[index] = StoredWeight(name, weight)
         with located(reference.span):
-            check_weight(name, self._stored[index].weight, reference.type)
+            self.check_weight(name, self._stored[index].weight, reference.type)
         return self._stored[index]
+
+    def check_weight(self, name: str, weight: Weight, declared: Type | None) -> None:
+        """Refuse a stored tensor that does not have the type that the text declares for it."""
+        found = TensorType(weight.dtype, weight.shape)
+        if declared is None or (isinstance(declared, TensorType) and declared.admits(found)):
+            return
+        weights = f"the weights in {self._file.name}" if self._file else "these weights"
+        raise SourceError(
+            f"`{name}` is declared as {declared}, but the weight for it is {found}",
+            hint=f"{weights} belong to another model, or to another stage of this one",
+        )
 
     def absent(self, name: str, span: Span, declared: Type | None, order: int = -1) -> Untyped:
         """A constant, or a parameter that is known to be a weight, that no file supplies."""
@@ -84,7 +86,7 @@ class Constants:
 
     def study(self, block: Block) -> None:
         if self._absent and self._missing == "random":
-            self._uses = uses_of_constants(block)
+            self._uses = uses_of_constants(block, self.inputs)
 
     def _settle(self, name: str, span: Span, found: TensorType) -> str | StoredWeight:
         if self._missing == "inputs":

@@ -14,7 +14,7 @@ from irsource.weights import Weight
 from relay2onnx.program import Operand, TensorType, Untyped
 from relay2onnx.text.modules import Module
 from relay2onnx.text.syntax import Function, Type
-from relay2onnx.weights.constants import Constants, check_weight
+from relay2onnx.weights.constants import Constants
 from relay2onnx.weights.names import match_names, unnumbered
 
 _CONSTANT_KEY = re.compile(r"arr_(\d{1,9})")
@@ -90,7 +90,7 @@ class Parameters:
         with self._diagnostics.collecting(span):
             if name in self._keys:
                 weight = self._weights[self._keys[name]]
-                check_weight(name, weight, declared)
+                self._constants.check_weight(name, weight, declared)
                 return StoredWeight(self._keys[name], weight)
             if self._true_inputs is not None and name not in self._true_inputs:
                 return self._constants.absent(name, span, declared)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -11,6 +12,7 @@ from irsource.errors import SourceError
 from irsource.random_weights import Role, random_weight
 from irsource.weights import Weight
 from relay2onnx.program import Block, Call, TensorType, Untyped, leaves, walk
+from relay2onnx.weights.shape_constants import REARRANGING, shape_deciders
 
 
 @dataclass(frozen=True)
@@ -27,25 +29,12 @@ _BIAS, _POSITIVE, _INDEX = Use("bias"), Use("scale"), Use("index")
 _STEP, _ZERO_POINT = Use("scale", 0.02), Use("zero_point")
 _NEEDS_POSITIVE = {"sqrt", "rsqrt", "log", "log2", "log10", "power", "acosh"}
 _GAINS = {"multiply", "divide", "floor_divide", "mod", "floor_mod", "trunc_divide", "trunc_mod"}
-_REARRANGE = {
-    *("reshape", "transpose", "expand_dims", "squeeze", "cast", "broadcast_to", "copy", "split"),
-    *("layout_transform", "strided_slice", "concatenate", "stack", "tile", "repeat"),
-}
 _INDEXED = {"take", "gather", "gather_nd", "scatter_elements", "scatter_nd", "adv_index"}
 _INDEX_ARITHMETIC = {"add", "subtract", "minimum", "maximum", "clip", "where", *_GAINS, *_INDEXED}
-# The operand that holds the shape of the result.
-_SHAPE_OPERANDS = {
-    "dyn.reshape": 1,
-    "dyn.broadcast_to": 1,
-    "dyn.full": 1,
-    "collapse_sum_to": 1,
-    "dyn.zeros": 0,
-    "dyn.ones": 0,
-}
 
 
-def uses_of_constants(block: Block) -> dict[str, Use]:
-    """By name. It looks back through operators that move elements or compute an index."""
+def uses_of_constants(block: Block, inputs: Collection[str]) -> dict[str, Use]:
+    """The use of each value by name, traced back through operators that move or index elements."""
     found: dict[str, Use] = {}
     for call in reversed([s for s in walk(block) if isinstance(s, Call)]):
         later = next((found[name] for name in call.results if name in found), _BIAS)
@@ -56,18 +45,13 @@ def uses_of_constants(block: Block) -> dict[str, Use]:
                     use, earlier = _use(call, position, place, later), found.get(name, _BIAS)
                     is_stricter = use.role == "index" and earlier.role != "index"
                     found[name] = use if earlier == _BIAS or is_stricter else earlier
-    return found
+    shapes = shape_deciders(block, inputs)
+    return found | {name: replace(_INDEX, contents=contents) for name, contents in shapes.items()}
 
 
 def _use(call: Call, position: int, place: int, later: Use) -> Use:
     """`place` counts the fields of an operand that is a tuple."""
     op = call.op
-    if _SHAPE_OPERANDS.get(op) == position:
-        shape = call.types[0].shape if call.types[0] else (None,)
-        sizes = tuple(size for size in shape if size is not None)
-        return replace(_INDEX, contents=sizes if sizes == shape else ())
-    if op == "arange" or (op.startswith("dyn.") and position > 0):
-        return replace(_INDEX, contents=())
     if position == 1 and any(word in op for word in ("conv", "dense", "matmul")):
         channels = call.attributes.get("channels") or call.attributes.get("units")
         return Use("kernel", output_channels=channels if isinstance(channels, int) else None)
@@ -77,8 +61,8 @@ def _use(call: Call, position: int, place: int, later: Use) -> Use:
         return _INDEX
     if later.role == "index" and op in _INDEX_ARITHMETIC:
         return _index_term(op, position)
-    if op in _REARRANGE:
-        return later if later.contents is None else replace(later, contents=())
+    if op in REARRANGING:
+        return later
     if op in _NEEDS_POSITIVE or op in _GAINS or (op == "add" and later == _POSITIVE):
         return _POSITIVE
     if op.endswith("_norm") and position in (1, 4):
@@ -98,7 +82,7 @@ def stand_in(name: str, declared: TensorType, use: Use = _BIAS) -> Weight:
     if use.contents is not None:
         if shape != (len(use.contents),) or not use.contents:
             raise SourceError(
-                f"`{name}` decides a shape, so random values cannot stand in for it",
+                f"`{name}` decides a shape or an attribute, so it cannot be random",
                 hint=f"supply `{name}` with --weights, in an .npz file",
             )
         return replace(Weight.of(np.array(use.contents, dtype)), state="random")

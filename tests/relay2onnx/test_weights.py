@@ -7,6 +7,7 @@ from itertools import islice
 import numpy as np
 import pytest
 
+import ir2onnx
 from irsource.errors import SourceError
 from relay2onnx.weights.files import read_weights
 from relay2onnx.weights.names import match_names
@@ -194,6 +195,79 @@ def test_random_constants_are_seeded_and_suit_their_use():
     assert "4 constants" in warnings_of(text, missing_weights="random")[0]
     with pytest.raises(SourceError, match="decides a shape"):
         read(text.replace("(2, 96)", "(?, ?)"), missing_weights="random")
+
+
+SIZES = "meta[relay.Constant][0] /* ty=Tensor[(2), int32] */"
+SCALES = "meta[relay.Constant][0] /* ty=Tensor[(2), float32] */"
+IMAGE = "def @main(%x: Tensor[(1, 1, 2, 2), float32], %n: Tensor[(2), int32]) {{ {} }}"
+HEIGHT_AND_WIDTH = "strided_slice(shape_of(%x), begin=[2], end=[4], strides=[1])"
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        f"dyn.image.resize2d(%x, {SIZES})",
+        f"dyn.image.resize2d(%x, multiply({HEIGHT_AND_WIDTH}, {SIZES}))",
+        f'dyn.image.resize2d(%x, cast(floor(multiply(cast(%n, dtype="float32"), {SCALES})),'
+        ' dtype="int32"))',
+        f'dyn.image.resize2d(%x, cast(sqrt({SCALES}), dtype="int32"))',
+        f"(dyn.tile(%x, add(%n, {SIZES})), take(%x, {SIZES}))",
+        f"dyn.reshape(%x, if (less(take(%n, 0), 1)) {{ %n }} else {{ {SIZES} }})",
+        f'arange(0, sum({SIZES}), 1, dtype="int32")',
+        f"unravel_index(%n, {SIZES})",
+        f"if (less(sum({SIZES}), 1)) {{ %x }} else {{ negative(%x) }}",
+    ],
+)
+def test_no_random_constant_decides_a_shape(body):
+    with pytest.raises(SourceError, match="`arr_0` decides a shape"):
+        read(IMAGE.format(body), missing_weights="random")
+
+
+@pytest.mark.parametrize(
+    ("body", "shape"),
+    [
+        (f"dyn.reshape(%x, shape_of(add(%x, {SCALES})))", (1, 1, 2, 2)),
+        (
+            f'arange(-4, sum(cast(less(multiply(%x, {SCALES}), 0f), dtype="int32")), 1,'
+            ' dtype="int32")',
+            (4,),
+        ),
+    ],
+)
+def test_a_weight_before_a_computed_size_may_be_random(body, shape):
+    inputs = {"x": np.ones((1, 1, 2, 2)), "n": [1, 1]}
+    assert np.shape(interpret(IMAGE.format(body), inputs, missing_weights="random")[0]) == shape
+
+
+@pytest.mark.parametrize(
+    ("body", "warns"),
+    [
+        ("nn.dense(%x, %w)", True),
+        ("nn.dense(%x, multiply(transpose(%w), 2f))", True),
+        ("nn.matmul(%x, %w)", True),
+        ("nn.bias_add(%x, take(%w, 0, axis=0))", True),
+        ("add(%x, %w)", False),
+        ("nn.dense(%w, %w)", False),
+        ('nn.dense(%x, reshape_like(ones(shape=[4], dtype="float32"), %w))', False),
+        ("nn.batch_matmul(expand_dims(%x, axis=0), expand_dims(%w, axis=0), transpose_b=1)", False),
+    ],
+)
+def test_a_weight_that_stays_an_input_is_a_warning(body, warns, saved):
+    text = f"def @main(%x: Tensor[(2, 2), float32], %w: Tensor[(2, 2), float32]) {{ {body} }}"
+    found = [
+        warning for warning in warnings_of(text) if "`w`" in warning and "--weights" in warning
+    ]
+    assert len(found) == warns
+    assert not warnings_of(text, weights=saved({"w": W[:, :2]}))
+
+
+@pytest.mark.parametrize("name", ["net.relay", "net.txt", "net.relay.txt", "net"])
+def test_the_params_file_beside_a_module_is_read(name, tmp_path):
+    (tmp_path / name).write_text(BY_NAME)
+    (tmp_path / "net.params").write_bytes(files.params_bytes({"w": W}))
+    (tmp_path / "other.params").write_bytes(files.params_bytes({"w": -W}))
+    session = ir2onnx.load(tmp_path / name)
+    assert session(**X)["output_0"].tolist() == [[-2, -2]]
 
 
 @pytest.mark.parametrize("units", [-1, 2**62])

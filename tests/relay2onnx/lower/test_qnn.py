@@ -162,3 +162,11 @@ def test_a_product_that_was_split_for_its_kernel_zero_point(body, is_one_product
 def test_a_scale_that_may_have_lost_digits_gives_a_warning(body, warns):
     warnings = convert(program_text(body, x=np.float32([1]))).warnings
     assert ["prints 6 digits" in warning for warning in warnings] == [True] * warns
+
+
+def test_batch_matmul_transposes_its_second_operand_by_default():
+    x, y = np.arange(8, dtype=np.int8).reshape(2, 1, 2, 2)
+    body = "qnn.batch_matmul(%x, %y, 0, 0, 1f, 1f)"
+    expected = [[[5, 7], [23, 33]]]
+    assert run(body, x=x, y=y).tolist() == expected
+    assert interpret(program_text(body, x=x, y=y), {"x": x, "y": y}) == [expected]

@@ -10,6 +10,7 @@ from pathlib import Path
 from shutil import copytree
 
 from tests.support.agreement import FORMATS, Case
+from tests.support.random_programs import MOTIFS, TANGLES
 
 MOST_REWRITES = 4096
 
@@ -38,12 +39,13 @@ def culprit(case: Case, options: dict[str, object]) -> str:
     return f"at rewrite {limit}, {rewrite.rule} of {rewrite.site.name if rewrite.site else '?'}"
 
 
-def report(seed: int, source_format: str, folder: Path) -> str | None:
+def report(seed: int, source_format: str, folder: Path, tangles: bool) -> str | None:
     try:
-        case = Case(seed, source_format, folder)
+        case = Case(seed, source_format, folder, TANGLES if tangles else MOTIFS)
     except Exception as error:
         return f"cannot be read or interpreted: {type(error).__name__}: {str(error)[:300]}"
-    for options in case.settings:
+    optimized = case.settings[1:]
+    for options in [optimized[seed % len(optimized)]] if tangles else case.settings:
         if found := fault(case, options):
             return f"{options} {culprit(case, options)}: {found}"
     return None
@@ -54,11 +56,16 @@ def main() -> int:
     parser.add_argument("first", type=int, help="the first seed")
     parser.add_argument("count", type=int, help="how many seeds to try, each in both formats")
     parser.add_argument("--keep", type=Path, help="a folder for the programs that fail")
+    parser.add_argument(
+        "--tangles",
+        action="store_true",
+        help="only small graphs that reuse their operands, each for one target, which is quicker",
+    )
     arguments, failures = parser.parse_args(), 0
     for seed in range(arguments.first, arguments.first + arguments.count):
         for source_format in FORMATS:
             with tempfile.TemporaryDirectory() as name:
-                if found := report(seed, source_format, Path(name)):
+                if found := report(seed, source_format, Path(name), arguments.tangles):
                     print(f"{source_format} {seed}: {found}", flush=True)
                     failures += 1
                     if arguments.keep:

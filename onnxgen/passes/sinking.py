@@ -31,18 +31,17 @@ def _sinkable_transpose(value: Value) -> Node | None:
     node = value.made_by("Transpose")
     if node is None or value.is_constant or len(value.uses) > MOST_USERS:
         return None
-    undo = _inverse(node.attrs["perm"])
-    return node if all(_may_let_pass(user, value, undo) for user in value.users) else None
+    return node if all(_may_let_pass(user, node) for user in value.users) else None
 
 
-def _may_let_pass(user: Node, value: Value, undo: Sequence[int]) -> bool:
+def _may_let_pass(user: Node, transpose: Node) -> bool:
     """False if `user` has another full-size operand that would need a new Transpose."""
     if user.op not in ELEMENTWISE:
         return user.op in _PASSABLE
     return all(
-        other.made_by(*_PASSABLE) or _is_cheap_to_transpose(other, undo)
+        other.made_by(*_PASSABLE) or _is_cheap_to_transpose(other, transpose)
         for other in user.operands
-        if other.dims == value.dims
+        if other.dims == transpose.output.dims
     )
 
 
@@ -54,16 +53,31 @@ def _padded(dims: Dims, rank: int) -> Dims:
     return (1,) * (rank - len(dims)) + dims
 
 
-def _is_cheap_to_transpose(value: Value, perm: Sequence[int]) -> bool:
-    """Whether the Transpose would fold, cancel, or merge with an existing one."""
-    if value.is_constant or is_free_after(value, perm):
-        return True
-    wanted = View.of(value.dims).transposed(perm).factors
-    return len(value.uses) <= MOST_USERS and any(
-        user.op == "Transpose"
-        and View.of(value.dims).transposed(user.attrs["perm"]).factors == wanted
+def _transposes_of(value: Value, perm: Sequence[int]) -> list[Node]:
+    """The users of `value` that put its elements in the order that `perm` does."""
+    view = View.of(value.dims)
+    return [
+        user
         for user in value.users
-    )
+        if user.op == "Transpose"
+        and view.transposed(user.attrs["perm"]).factors == view.transposed(perm).factors
+    ]
+
+
+def _is_cheap_to_transpose(value: Value, sinking: Node) -> bool:
+    """Whether the inverse of `sinking` on `value` would fold, cancel, or merge with a duplicate.
+
+    A merge gains only if `sinking` goes away in exchange. In `x + transpose(x)`, and wherever both
+    operands stay in both layouts, the result would match again with its operands swapped.
+    """
+    perm = sinking.attrs["perm"]
+    undo = _inverse(perm)
+    if value.is_constant or is_free_after(value, undo):
+        return True
+    if max(len(value.uses), len(sinking[0].uses)) > MOST_USERS:
+        return False
+    has_duplicate = any(user is not sinking for user in _transposes_of(value, undo))
+    return has_duplicate and _transposes_of(sinking[0], perm) == [sinking]
 
 
 def _transposed_operand(b: Builder, value: Value, perm: Sequence[int]) -> Value:
@@ -83,7 +97,7 @@ def sink_transpose_through_elementwise(b: Builder, node: Node) -> Value | None:
         perm = transpose.attrs["perm"]
         undo = _inverse(perm)
         others = [other for other in full if other is not operand and not other.is_constant]
-        if all(other.dims == dims and _is_cheap_to_transpose(other, undo) for other in others):
+        if all(other.dims == dims and _is_cheap_to_transpose(other, transpose) for other in others):
             operands = [value and _transposed_operand(b, value, undo) for value in node.inputs]
             return b.transpose(b.op(node.op, *operands, **node.attrs), perm)
     return None

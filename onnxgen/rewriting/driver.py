@@ -12,19 +12,18 @@ from onnxgen.building.builder import Builder
 from onnxgen.ir.dims import differ
 from onnxgen.ir.graph import CONTROL_FLOW, Graph, Node, Value, redirect, remove_if_dead
 from onnxgen.ir.symbols import Unreadable
+from onnxgen.rewriting.budget import Budget
 from onnxgen.rewriting.rules import Declined, Rule
 from onnxgen.rewriting.worklist import Worklist
 from onnxgen.semantics.evaluation import is_computable
 
 _ANY_TYPES = nullcontext()
 MAX_SWEEPS = 8
-# A rule pair that undoes each other's work is a bug; this keeps it from hanging a conversion.
-MAX_REWRITES_PER_NODE = 200
 
 
 @dataclass(frozen=True)
 class Decision:
-    """`reason` is None for a fusion that was made."""
+    """Whether a fusion was made, for --explain. `reason` is None if it was."""
 
     fusion: str
     site: Site | None
@@ -33,17 +32,24 @@ class Decision:
 
 @dataclass(frozen=True)
 class Rewrite:
+    """One application of an optimizing rule."""
+
     rule: str
     site: Site | None
 
 
 class Rewriter:
-    """Applies rules to a builder's graph, and records what they did."""
+    """Applies rules to a builder's graph, and records what they did.
+
+    All optimizing rules of a conversion share one budget. When it is spent, or after `limit`
+    rewrites, the graph stays as it is, except for what required rules must still change.
+    """
 
     def __init__(self, b: Builder, limit: int | None = None) -> None:
         self.b = b
         self.rewrites: list[Rewrite] = []
         self._limit = limit
+        self._shared_budget = self._budget = Budget(b.main, b.diagnostics)
         self._skipped: Container[Rule] = ()
         self._worklist = Worklist()
         self._decisions: dict[tuple[str, Site | None], Decision] = {}
@@ -68,9 +74,10 @@ class Rewriter:
     ) -> bool:
         """Apply `rules` to a fixed point, and say whether any fired.
 
-        `required` ones ignore the limit and see pinned nodes. The first sweep offers every node;
-        later ones only those on the worklist. `exhausted` rules are known not to fire on the graph
-        as it is, so they wait until another one has.
+        `required` ones ignore the limit, have a budget of their own, and also see nodes with
+        `exact_types`. The first sweep offers every node; later ones only those on the worklist.
+        `exhausted` rules are known not to fire on the graph as it is, so they wait until another
+        one has.
         """
         by_root: dict[str, list[Rule]] = {}
         for entry in rules:
@@ -78,6 +85,7 @@ class Rewriter:
                 by_root.setdefault(root, []).append(entry)
         if (by_root.keys() | CONTROL_FLOW).isdisjoint([node.op for node in self.b.main.nodes]):
             return False
+        self._budget = Budget(self.b.main, self.b.diagnostics) if required else self._shared_budget
         self._skipped = exhausted
         self._worklist = Worklist()
         changed = False
@@ -91,7 +99,7 @@ class Rewriter:
 
     def _sweep(self, graph: Graph, by_root: dict[str, list[Rule]], required: bool) -> bool:
         pending, graph.nodes = graph.nodes[::-1], []
-        budget, changed = MAX_REWRITES_PER_NODE * len(pending), False
+        changed = False
         with self.b.inside(graph), self.b.at(None):
             while pending:
                 node = pending.pop()
@@ -106,12 +114,14 @@ class Rewriter:
                     remove_if_dead(keeper)
                 start = len(graph.nodes)
                 is_due = self._worklist.take(node) and (required or not node.exact_types)
-                offered = by_root.get(node.op) if is_due and budget else None
-                if offered and self._offer(offered, node, required):
+                offered = by_root.get(node.op) if is_due else None
+                if offered and required:
+                    self._budget.reserve_for(node)
+                if offered and self._budget.left and self._offer(offered, node, required):
                     # New nodes are offered at once, so one sweep carries a change down a chain.
                     pending += reversed(graph.nodes[start:])
                     del graph.nodes[start:]
-                    budget, changed = budget - 1, True
+                    changed = True
                 else:
                     graph.nodes.append(node)
         return changed
@@ -125,6 +135,7 @@ class Rewriter:
                 for entry in rules:
                     if entry not in self._skipped and self._apply(entry, node, required):
                         self._skipped = ()
+                        self._budget.spend(entry.name)
                         return True
         except SourceError:
             with located(node.site.span if node.site else None):
@@ -138,7 +149,7 @@ class Rewriter:
         try:
             outcome = entry.function(b, node)
         except Unreadable:
-            outcome = Declined("a flexible size cannot be read here")
+            outcome = Declined("a dynamic dimension cannot be read here")
         if outcome is None and len(b.graph.nodes) == start:
             return False
         if outcome is not None and not isinstance(outcome, Declined):
@@ -166,7 +177,7 @@ class Rewriter:
             ):
                 raise AssertionError(f"{entry.name} would replace {old} by {new}")
         if any(old.dims != new.dims for old, new in pairs):
-            return Declined("its flexible sizes cannot be proven equal")
+            return Declined("its dynamic dimensions cannot be proven equal")
         for old, new in pairs:
             replace(self.b, old, new)
         self._worklist.invalidate([*results, *remove_if_dead(node)])

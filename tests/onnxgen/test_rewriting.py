@@ -6,9 +6,12 @@ import pytest
 from irsource.errors import SourceError
 from onnxgen.building.builder import Builder
 from onnxgen.ir.dtypes import F32
+from onnxgen.passes.attention.fuse import ATTENTION, attention
+from onnxgen.rewriting import budget
 from onnxgen.rewriting.driver import Rewriter
 from onnxgen.rewriting.rules import rule
 from tests.support import mil_programs
+from tests.support.attention import K, Q, V, attend, plain
 from tests.support.graphs import build, normal
 
 
@@ -69,3 +72,55 @@ def test_an_error_in_a_rule_has_the_line_of_its_node(monkeypatch):
         tensor<fp32, [3]> y = mul(x = x, y = s);"""
     with pytest.raises(SourceError, match=r"model.mil:4:\d+: error: .* over the limit"):
         mil_programs.convert(mil_programs.program(statements, {"x": normal(3)}))
+
+
+@rule("Abs")
+def grow_forever(b, node):
+    return b.Relu(b.Abs(node[0]))
+
+
+@rule("Neg")
+def lower_negation(b, node):
+    return b.Mul(node[0], -1)
+
+
+def endless_graph():
+    b = Builder()
+    b.main.set_outputs([b.Neg(b.Abs(b.input("x", F32, [2])))])
+    return b
+
+
+def test_rules_that_never_end_fail_a_test():
+    with pytest.raises(AssertionError, match=r"go in circles.*grow_forever"):
+        Rewriter(endless_graph()).run([grow_forever])
+
+
+def test_one_budget_serves_all_runs_and_required_rules_still_apply(monkeypatch):
+    monkeypatch.delenv(budget.STRICT)
+    b = endless_graph()
+    rewriter = Rewriter(b)
+    assert rewriter.run([grow_forever])
+    assert not rewriter.run([grow_forever, lower_negation])
+    assert len(rewriter.rewrites) < 2000
+    assert rewriter.run([lower_negation], required=True)
+    assert len(b.diagnostics.warnings) == 1
+
+
+def test_a_required_rule_that_never_ends_leaves_the_later_nodes_their_turn(monkeypatch):
+    monkeypatch.delenv(budget.STRICT)
+    b = endless_graph()
+    Rewriter(b).run([grow_forever, lower_negation], required=True)
+    assert {node.op for node in b.main.walk()} == {"Abs", "Relu", "Mul"}
+
+
+@pytest.mark.parametrize("target", ["portable", "cpu", "cuda"])
+def test_a_model_whose_budget_ran_out_is_valid_and_right(target, monkeypatch):
+    @rule(ATTENTION)
+    def rebuild_forever(b, node):
+        return attention(b, node.inputs, **node.attrs)
+
+    monkeypatch.delenv(budget.STRICT)
+    monkeypatch.setattr("onnxgen.passes.attention.simplify.RULES", [rebuild_forever])
+    model = build(plain, Q, K, V, target=target)
+    assert ["go in circles" in warning for warning in model.warnings] == [True]
+    np.testing.assert_allclose(model(Q, K, V), attend(Q, K, V), atol=1e-5)

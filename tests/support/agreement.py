@@ -12,13 +12,13 @@ from onnxgen.building.builder import Builder
 from onnxgen.ir.dtypes import F16
 from onnxgen.options import CompileOptions
 from tests.support.graphs import Model
-from tests.support.random_programs import sketch
+from tests.support.random_programs import MOTIFS, sketch
 from tests.support.runtime import NEWEST_OPSET
 from tests.support.sketch_texts import mil_text, relay_text
 from tests.support.sketches import SYMBOLS
 
 FORMATS = ("mil", "relay")
-# The flexible sizes of each run: all different, all 1, and mixed.
+# The dynamic dimensions of each run: all different, all 1, and mixed.
 SIZES = [dict(zip(SYMBOLS, sizes, strict=True)) for sizes in ((2, 3, 4), (1, 1, 1), (4, 1, 2))]
 # More than this many rewrites for each line of text means that two rules undo each other.
 MOST_REWRITES_PER_LINE = 6
@@ -27,8 +27,8 @@ MOST_REWRITES_PER_LINE = 6
 class Case:
     """One random program, written into `folder`."""
 
-    def __init__(self, seed, source_format, folder):
-        self.sketch = s = sketch(seed, source_format)
+    def __init__(self, seed, source_format, folder, motifs=MOTIFS):
+        self.sketch = s = sketch(seed, source_format, motifs)
         self.reader, self.lowering, self.interpreter = (
             import_module(f"{source_format}2onnx.{name}") for name in ("read", "lower", "reference")
         )

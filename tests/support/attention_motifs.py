@@ -1,4 +1,4 @@
-"""Attention and rotary embedding, in random spellings."""
+"""Attention and rotary embedding, in random forms."""
 
 import numpy as np
 

@@ -41,14 +41,14 @@ def _row(s):
 
 
 def _rows(s):
-    s.flexibility = s.leaks = 0  # A shape that leaked would keep the source's size.
+    s.dynamic_share = s.leaks = 0  # A shape that leaked would keep the source's size.
     dims = [s.size() for _ in range(s.pick(1, 2, 2, 3, 3))]
     dims.insert(s.pick(0, 0, 1), A)
     return grow(s, s.input(dims), s.pick(1, 1, 2, 3)), _axes_of(s, {A: "batch"})
 
 
 def _image(s):
-    s.flexibility = s.leaks = 0
+    s.dynamic_share = s.leaks = 0
     x = s.input([1, s.pick(2, 4), A, B])
     for _ in range(s.pick(1, 2, 3)):
         layers = [image_motifs.convolution, image_motifs.image_block, image_motifs.blocked]
@@ -58,7 +58,7 @@ def _image(s):
 
 
 def _length(s):
-    s.flexibility = 0
+    s.dynamic_share = 0
     batch = s.pick(1, 1, 2)
     x, mask = s.input([batch, LENGTH, 4]), s.input([batch, LENGTH], fill=text_motifs.mask_fill)
     freed = {

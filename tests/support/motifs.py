@@ -1,10 +1,11 @@
-"""What the passes look for, in random spellings. A motif maps any tensor to another."""
+"""What the passes look for, in random forms. A motif maps any tensor to another."""
 
 import math
+from contextlib import suppress
 
 from onnxgen.ir.dims import product
 from onnxgen.ir.dtypes import BOOL, F32
-from tests.support.sketches import I32, Statement, is_fixed, normal, positive, require
+from tests.support.sketches import I32, Statement, Unfit, is_fixed, normal, positive, require
 
 
 def some_axis(s, x):
@@ -144,6 +145,47 @@ def split_and_join(s, x):
     return s.concat(s.near(parts, parts[::-1], parts[1:]), some_axis(s, parts[0]))
 
 
+def pairwise(s, x):
+    """A tensor meets its own transpose, as in the heads that score pairs of tokens."""
+    axis = some_axis(s, x)
+    if s.chance(0.3) or x.dims.count(x.dims[axis]) < 2:
+        x = s.binary(s.pick("add", "sub", "mul"), s.unsqueeze(x, axis), s.unsqueeze(x, axis + 1))
+    require(axis < x.rank)
+    partner = s.pick(*(i for i, size in enumerate(x.dims) if size == x.dims[axis]))
+    return _combined(s, x, s.swap(x, axis, partner))
+
+
+def _combined(s, x, y):
+    op = s.pick("add", "add", "sub", "mul", "maximum", "select", "concat")
+    if op == "select":  # The choice is the larger operand, so rounding cannot make it jump.
+        return s.select(s.binary("less", x, y), y, x)
+    return s.concat([x, y], some_axis(s, x)) if op == "concat" else s.binary(op, x, y)
+
+
+def tangle(s, x):
+    """A dense graph of views and arithmetic, whose operands are any of the earlier results."""
+    pool = [x, *[s.input(x.dims, x.dtype)] * s.chance()]
+    for _ in range(s.pick(3, 6, 12)):
+        first, second = s.pick(*pool), s.pick(*pool)
+        with suppress(Unfit):
+            pool.append(_tangle_step(s, first, second))
+    s.block.results += [s.pick(*pool[2:] or [x])] * (s.block is s.main and len(pool) > 2)
+    return pool[-1]
+
+
+def _tangle_step(s, x, y):
+    kind = s.pick(*["transpose", "combine"] * 4, "reshape", "view", "unary", "reduce", "cut")
+    if kind == "transpose":
+        return s.transpose(x, s.shuffled(range(x.rank)))
+    if kind == "combine":
+        return _combined(s, x, y)
+    if kind == "reshape":
+        return s.reshape(x, s.pick(y.dims, s.shuffled(x.dims)))
+    if kind == "unary":
+        return s.unary(s.pick("relu", "tanh", "sigmoid"), x)
+    return {"view": view, "reduce": along_axis, "cut": cut_or_grow}[kind](s, x)
+
+
 def integers(s, x):
     """Rewrites that hold for floats need not hold here."""
     y = s.input(x.dims, I32, lambda rng, shape: rng.integers(-9, 9, shape))
@@ -255,7 +297,7 @@ def hard_sigmoid(s, x):
 def softmax(s, x, axis=None):
     axis = some_axis(s, x) if axis is None else s.near(axis, some_axis(s, x))
     if s.chance(0.7):
-        return s.unary("softmax", x, axis=s.spelt(axis, x))
+        return s.unary("softmax", x, axis=s.from_either_end(axis, x))
     raised = s.unary("exp", s.binary("sub", x, s.reduce("max", x, [axis])))
     return s.binary("div", raised, s.reduce("sum", raised, [axis]))
 

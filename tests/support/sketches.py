@@ -78,8 +78,10 @@ class Sketch:
         self.seed, self.format = seed, source_format
         self.random, self.numbers = random.Random(seed), np.random.default_rng(seed)
         self.dtype = self.pick(F32, F32, F16)
-        self.flexibility = self.pick(0, 0, 0.3, 0.7)
+        self.dynamic_share = self.pick(0, 0, 0.3, 0.7)
         self.noise, self.leaks = self.pick(0, 0, 0.03, 0.1), self.pick(0, 0, 0.03, 0.1)
+        # Some programs have one size only, so that a tensor fits its own transposes.
+        self.only_size = self.pick(None, None, self.size_at_random())
         self.main = self.block = Block()
         self.inputs, self.constants, self.visible = {}, {}, []
         self._names = count()
@@ -98,8 +100,11 @@ class Sketch:
         return self.pick(*others) if self.chance(self.noise) else usual
 
     def size(self):
+        return self.only_size if self.only_size and self.chance(0.9) else self.size_at_random()
+
+    def size_at_random(self):
         """Sizes are few, so that different axes often have the same."""
-        if self.chance(self.flexibility):
+        if self.chance(self.dynamic_share):
             return symbol(self.pick(*SYMBOLS), 1)
         return self.pick(1, 2, 2, 3, 4, 4, 6)
 
@@ -200,7 +205,7 @@ class Sketch:
     def cast(self, x, dtype):
         return x if x.dtype == dtype else self.emit("cast", [x], x.dims, dtype)
 
-    def spelt(self, axis, x):
+    def from_either_end(self, axis, x):
         """The axis, counted from either end."""
         return axis % x.rank - self.pick(0, x.rank)
 
@@ -208,11 +213,11 @@ class Sketch:
         """The result has the rank of `x`, though perhaps only by a second step."""
         axes = sorted({self.near(axis, *range(x.rank)) % x.rank for axis in axes})
         kept = [1 if axis in axes else size for axis, size in enumerate(x.dims)]
-        spelt = [self.spelt(axis, x) for axis in axes]
+        written = [self.from_either_end(axis, x) for axis in axes]
         if self.chance(0.75):
-            return self.emit(op, [x], kept, axes=spelt, keep=True)
+            return self.emit(op, [x], kept, axes=written, keep=True)
         rest = [size for axis, size in enumerate(x.dims) if axis not in axes]
-        reduced = self.emit(op, [x], rest, axes=spelt, keep=False)
+        reduced = self.emit(op, [x], rest, axes=written, keep=False)
         return reduced if self.chance(self.noise) else self.reshape(reduced, kept)
 
     def transpose(self, x, perm):
@@ -246,8 +251,8 @@ class Sketch:
 
     def reshape(self, x, dims):
         require(product(dims) == product(x.dims) and len(dims))
-        flexible = [size for size in dims if not is_fixed(size)]
-        if len(flexible) > 1 or (flexible and self.chance(0.3)):
+        dynamic = [size for size in dims if not is_fixed(size)]
+        if len(dynamic) > 1 or (dynamic and self.chance(0.3)):
             return self.emit("reshape_to", [x, self.sizes(dims)], dims)
         return self.emit("reshape", [x], dims, shape=[n if is_fixed(n) else -1 for n in dims])
 
@@ -299,7 +304,7 @@ class Sketch:
         axis %= first.rank
         require(len({(p.rank, p.dims[:axis], p.dims[axis + 1 :], p.dtype) for p in parts}) == 1)
         dims = [*first.dims[:axis], sum(p.dims[axis] for p in parts), *first.dims[axis + 1 :]]
-        return self.emit("concat", parts, dims, axis=self.spelt(axis, first))
+        return self.emit("concat", parts, dims, axis=self.from_either_end(axis, first))
 
     def matmul(self, x, y, transposed=False):
         """x @ y, or x times the transpose of y. Relay has it for ranks 2 and 3 only."""

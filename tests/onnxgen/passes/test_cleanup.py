@@ -139,7 +139,7 @@ def test_a_replacement_of_another_type_or_unproven_size_is_refused():
         rewriter.run([rule("Relu", fusion="test")(lambda b, node: function(b, x, other))])
         return [decision.reason for decision in rewriter.decisions]
 
-    assert attempt(lambda b, x, other: other) == ["its flexible sizes cannot be proven equal"]
+    assert attempt(lambda b, x, other: other) == ["its dynamic dimensions cannot be proven equal"]
     with pytest.raises(AssertionError, match="would replace"):
         attempt(lambda b, x, other: b.cast(x, I32))
 

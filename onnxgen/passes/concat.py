@@ -54,17 +54,17 @@ def pick_part_before_cutting(b: Builder, node: Node) -> Value | None:
     """A multi-axis Slice that selects exactly one input of a Concat reads that input."""
     if not (found := _join_behind(node)) or not node.optional(3):
         return None
-    (join, axis), x = found, node[0]
+    join, axis = found
     axes, starts = items_of(node[3]) or [], items_of(node[1])
     steps = items_of(node[4]) if node.optional(4) else [1] * len(axes)
     if len(axes) < 2 or axis not in axes or starts is None or steps is None:
         return None
     place, count = axes.index(axis), node.output.dims[axis]
     start = starts[place]
-    if not isinstance(start, int) or not isinstance(count, int) or start < 0 or steps[place] != 1:
+    if not isinstance(start, int) or not isinstance(count, int) or steps[place] != 1:
         return None
     pieces = _overlaps(join, start, start + count)
-    if len(pieces) != 1 or pieces[0][0].dims[axis] != count or count == x.dims[axis]:
+    if len(pieces) != 1 or pieces[0][0].dims[axis] != count:
         return None
     others = [index for index in range(len(axes)) if index != place]
     bounds = (value and b.Gather(value, others) for value in node.inputs[1:])

@@ -33,7 +33,7 @@ def is_pointwise(node: Node) -> bool:
 
 def _channel_vector(b: Builder, value: Value, x: Value) -> Value | None:
     dims = (1,) * (x.rank - value.rank) + value.dims
-    if value.rank > x.rank or x.rank < 3 or any(n != 1 for n in (dims[0], *dims[2:])):
+    if value.rank > x.rank or any(n != 1 for n in (dims[0], *dims[2:])):
         return None
     if dims[1] not in (1, x.dims[1]) or not isinstance(x.dims[1], int):
         return None
@@ -52,6 +52,8 @@ def _channel_map(b: Builder, node: Node, x: Value) -> ChannelMap | None:
     others = [operand for operand in node.operands if operand is not x]
     if len(others) != len(node.inputs) - 1 or not all(other.is_constant for other in others):
         return None
+    if len(node.outputs) > 1:  # In training mode, a batch norm uses the statistics of `x`.
+        return None
     if node.op == "BatchNormalization":
         return ChannelMap(x, *batch_norm_terms(b, node))
     vector = _channel_vector(b, others[0], x)
@@ -69,7 +71,7 @@ def _along(b: Builder, vector: Value, axis: int, weight: Value) -> Value:
 @rule("Add", "Sub", "Mul", "BatchNormalization")
 def fold_into_convolution_before(b: Builder, node: Node) -> Value | None:
     x = next((value for value in node.operands[:2] if value.made_by("Conv", "ConvTranspose")), None)
-    if x is None or x.node is None or not x.has_one_user or len(node.outputs) > 1:
+    if x is None or x.node is None or not x.has_one_user:
         return None
     layer = x.node
     weight, bias = layer[1], layer.optional(2)

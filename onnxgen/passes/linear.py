@@ -108,7 +108,7 @@ def convolution_as_product(b: Builder, node: Node) -> Value:
 
 def _row_vector(b: Builder, value: Value, like: Value) -> Value | None:
     """`value` as a vector [N], if it is the same for every row of `like` [M, N]."""
-    if product(value.dims[:-1]) != 1 or value.rank > 2 or value is like:
+    if product(value.dims[:-1]) != 1:
         return None
     return b.expand(b.reshape(value, [value.size]), like.dims[1:])
 
@@ -163,7 +163,7 @@ def drop_zero_bias(b: Builder, node: Node) -> Value | None:
 def split_packed_projection(b: Builder, node: Node) -> Value | None:
     """Slicing the weights of a packed QKV layer saves slicing its output at run time."""
     stretch, layer = stretch_of(node.output), plain_gemm(node[0])
-    if stretch is None or layer is None or stretch.axis != 1 or not layer[1].is_constant:
+    if stretch is None or layer is None or not layer[1].is_constant:
         return None
     # For a single row the slices are cheap, and one large Gemm is faster.
     if not disjoint_stretches(node[0], 1, MOST_PARTS) or node[0].dims[0] == 1:

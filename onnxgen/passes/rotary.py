@@ -20,7 +20,7 @@ SWAP_HEADS_AND_SEQUENCE = (0, 2, 1, 3)
 def _rotated(value: Value) -> Value | None:
     """x, if `value` is concat(-x[..., half:], x[..., :half])."""
     node = value.made_by("Concat")
-    if node is None or len(node.inputs) != 2 or value.axis(node.attrs["axis"]) != value.rank - 1:
+    if node is None or len(node.inputs) != 2:
         return None
     negated, lower = affine_of(node[0]), stretch_of(node[1])
     if lower is None or (negated.scale, negated.offset) != (-1, 0):
@@ -76,7 +76,7 @@ def _factors(node: Node, index: int, x: Stretch) -> Value | None:
 @rule("Concat", fusion="rotary_embedding")
 def fuse_rotated_halves(b: Builder, node: Node) -> Value | Declined | None:
     """Concat(low * cos - high * sin, high * cos + low * sin), with tables of half the width."""
-    if len(node.inputs) != 2 or node.output.axis(node.attrs["axis"]) != node.output.rank - 1:
+    if len(node.inputs) != 2:
         return None
     first, second = node[0].made_by("Sub"), node[1].made_by("Add")
     product = first[0].made_by("Mul") if first else None

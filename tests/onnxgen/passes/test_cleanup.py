@@ -7,9 +7,11 @@ from onnxgen.building.builder import Builder
 from onnxgen.compiler import compile_graph
 from onnxgen.ir.dtypes import F16, F32, I32
 from onnxgen.options import CompileOptions
+from onnxgen.passes import cleanup
 from onnxgen.rewriting.driver import Rewriter
 from onnxgen.rewriting.rules import rule
 from tests.support.graphs import build, normal
+from tests.support.near_misses import fires, fires_and_agrees, near_misses
 
 TO_FIRST, TO_LAST = (0, 3, 1, 2), (0, 2, 3, 1)
 
@@ -213,3 +215,24 @@ def test_random_layout_programs_agree_with_numpy(seed):
     model = build(graph, x, flexible=[5] * (seed % 2))
     for got, want in zip(model(x), wanted, strict=True):
         np.testing.assert_allclose(got, want, atol=1e-3, strict=True)
+
+
+@near_misses(
+    {"inner": 3.0}, {"inner": 2.0**-9}, {"inner": 2.0**9}, {"outer": 3.0}, {"outer": 256.0}
+)
+def test_scales_merge_only_where_no_bit_changes(change):
+    def graph(b, inner=4.0, outer=2.0):
+        return b.Div(b.Mul(b.example(5), inner), outer)
+
+    assert fires_and_agrees(cleanup.merge_scales, graph, **change) == (not change)
+
+
+@near_misses({"is_input": False}, {"op": "Relu"}, {"index": 9})
+def test_a_gather_of_one_index_from_a_view_becomes_a_slice(change):
+    def graph(b, is_input=True, op="Transpose", index=-2):
+        x = b.op(op, b.parameter(9, 9, is_input=is_input), perm=[1, 0] if op != "Relu" else None)
+        return b.Gather(x, index, axis=0)
+
+    # An index that is out of range must stay an error, and not wrap around.
+    check = fires if "index" in change else fires_and_agrees
+    assert check(cleanup.pick_by_slicing, graph, **change) == (not change)

@@ -1,8 +1,12 @@
+from functools import reduce
+
 import numpy as np
 import pytest
 
 from onnxgen.ir.dtypes import F16
+from onnxgen.passes import concat
 from tests.support.graphs import build, normal
+from tests.support.near_misses import fires_and_agrees, near_misses
 
 PARTS = normal(2, 3, 4), normal(2, 1, 4), normal(2, 5, 4)
 JOINED = np.concatenate(PARTS, 1)
@@ -58,3 +62,37 @@ def test_an_output_is_made_by_its_cast_and_not_by_a_copying_reshape():
     model = build(lambda b, x: b.reshape(b.cast(b.Neg(x), F16), [8, 9]), JOINED)
     assert model.compiled.model.graph.node[-1].op_type == "Cast"
     np.testing.assert_array_equal(model(JOINED), -JOINED.reshape(8, 9).astype(F16))
+
+
+@near_misses({"source": "constants"}, {"source": "sizes"})
+def test_a_slice_of_constants_or_sizes_is_left_to_folding(change):
+    def graph(b, source="inputs"):
+        if source == "sizes":
+            return b.slice(b.sizes([*b.example(2, 3, dynamic=[0, 1]).dims, 4]), 0, 0, 1)
+        parts = [b.parameter(rows, 70, is_input=source == "inputs") for rows in (2, 3)]
+        return b.slice(b.concat(parts, 0), 0, 0, 2)
+
+    assert fires_and_agrees(concat.slice_parts_instead, graph, **change) == (not change)
+
+
+@near_misses(
+    {"rows": (1, 3)},
+    {"rows": (2, 3)},
+    {"rows": (-1, 5)},
+    {"axes": [0, 2]},
+    {"axes": [1]},
+    {"axes": None},
+)
+def test_a_slice_of_several_axes_must_select_exactly_one_part(change):
+    def graph(b, rows=(2, 4), axes=(1, 2)):
+        joined = b.concat([b.example(5, count, 4) for count in (2, 2, 1)], 1)
+        starts, stops = np.transpose([rows, (0, 2)][: len(axes or (0, 1))])
+        return b.Slice(joined, starts, stops, axes)
+
+    assert fires_and_agrees(concat.pick_part_before_cutting, graph, **change) == (not change)
+
+
+def test_a_chain_of_joins_is_flattened_in_one_rewrite():
+    model = build(lambda b, *xs: reduce(lambda x, y: b.concat([x, y], 1), xs), *PARTS, *PARTS)
+    assert [rewrite.rule for rewrite in model.compiled.rewrites] == ["flatten_joins"]
+    np.testing.assert_array_equal(model(*PARTS, *PARTS), np.concatenate([JOINED, JOINED], 1))

@@ -1,7 +1,10 @@
 import numpy as np
 import pytest
 
+from onnxgen.ir.dtypes import F32, F64, I32
+from onnxgen.passes import hard_activations
 from tests.support.graphs import build, normal
+from tests.support.near_misses import fires_and_agrees, near_misses
 
 X = np.linspace(-8, 8, 4 * 8 * 8, dtype=np.float32).reshape(1, 4, 8, 8)
 GATE = np.clip(X.astype(float) + 3, 0, 6) / 6
@@ -88,3 +91,44 @@ def test_a_rounded_sixth_joins_the_next_weights(escapes, products):
     model = build(graph, X)
     np.testing.assert_allclose(model(X)[0], expected, rtol=1e-5, atol=1e-5)
     assert model.ops["Mul"] == products
+
+
+@near_misses({"dtype": I32}, {"is_input": False}, {"bound": [[-1]]}, {"inner": (3, 2), "bound": 3})
+def test_a_clamp_below_the_range_of_its_operand_is_dropped(change):
+    def graph(b, dtype=F32, is_input=True, inner=(0, 6), bound=-1):
+        return b.Max(b.Clip(b.parameter(70, dtype=dtype, is_input=is_input), *inner), bound)
+
+    assert fires_and_agrees(hard_activations.drop_idle_clamp, graph, **change) == (not change)
+
+
+@near_misses(
+    {"dtype": F64},
+    {"low": None, "scale": 0, "offset": 1},
+    {"low": 6, "high": 0, "scale": -1 / 6, "offset": 1},
+    {"low": -1},
+    {"high": 5},
+    {"slope": 0},
+    {"slope": [[2]]},
+    {"source": F64},
+    {"is_shared": True},
+)
+def test_a_clamp_that_is_mapped_onto_zero_to_one_is_a_hard_sigmoid(change):
+    def graph(
+        b, dtype=F32, source=None, slope=2, low=0, high=6, scale=1 / 6, offset=0, is_shared=False
+    ):
+        x = b.Mul(b.cast(b.example(70, dtype=source or dtype), dtype), slope)
+        clamped = b.Min(x, high) if low is None else b.Clip(x, low, high)
+        return b.Add(b.Mul(b.share(clamped, is_shared), scale), offset)
+
+    assert fires_and_agrees(hard_activations.fuse_hard_sigmoid, graph, **change) == (not change)
+
+
+@near_misses({"fill": 1}, {"tests_another": True})
+def test_only_a_threshold_that_zeroes_its_own_operand_is_dropped(change):
+    def graph(b, fill=0, tests_another=False):
+        x = b.example(70)
+        kept = b.Where(b.Less(b.example(70) if tests_another else x, -3), fill, x)
+        return b.Mul(kept, b.HardSigmoid(kept, alpha=1 / 6, beta=0.5))
+
+    rule = hard_activations.drop_threshold_under_gate
+    assert fires_and_agrees(rule, graph, **change) == (not change)

@@ -1,7 +1,10 @@
 import numpy as np
 import pytest
 
+from onnxgen.ir.dtypes import F16, F32
+from onnxgen.passes import images
 from tests.support.graphs import build, normal
+from tests.support.near_misses import fires, fires_and_agrees, near_misses
 
 X = normal(2, 4, 6, 8)
 
@@ -95,3 +98,72 @@ def test_channels_are_padded_between_convolutions_only(is_shown):
     joined = np.concatenate([hidden + pointwise(hidden, second), hidden], 1)
     want = pointwise(joined.max((2, 3), keepdims=True), last)
     np.testing.assert_allclose(model(X)[0], want, atol=1e-4)
+
+
+@near_misses({"bias": 1}, {"count": 0})
+def test_a_selection_of_channels_has_no_bias(change):
+    def graph(b, bias=0, count=2):
+        weight = np.eye(count, 4, dtype=F32)[:, :, None, None]
+        return b.Conv(b.example(1, 4, 3, 3), weight, np.full(count, bias, F32))
+
+    check = fires if "count" in change else fires_and_agrees
+    assert check(images.select_channels, graph, **change) == (not change)
+
+
+@near_misses({"sources": 2}, {"axis": 2}, {"count": images.MOST_CHANNELS_GATHERED + 1})
+def test_a_few_slices_of_one_tensor_are_gathered(change):
+    def graph(b, sources=1, axis=1, count=3):
+        xs = [b.example(2, count, count) for _ in range(sources)]
+        return b.concat(
+            [b.slice(xs[i % sources], axis, i, i + 1) for i in range(count)][::-1], axis
+        )
+
+    assert fires_and_agrees(images.reorder_channels, graph, **change) == (not change)
+
+
+def resized(b, x, scales=(1, 1, 2, 2), crops=False, mode="linear", antialias=None):
+    """With `crops`, a part of the result lies outside `x` and is filled with 5."""
+    sizes = [int(size * scale) for size, scale in zip(x.dims, scales, strict=True)]
+    if not crops:
+        return b.Resize(x, None, None, sizes, mode=mode, antialias=antialias)
+    attrs = {"coordinate_transformation_mode": "tf_crop_and_resize", "extrapolation_value": 5.0}
+    return b.Resize(x, np.float32([0, 0, 0, 0, 1, 1, 1.5, 1.5]), None, sizes, mode=mode, **attrs)
+
+
+@near_misses(
+    {"scales": (1, 2, 2, 2), "mode": "nearest"},
+    {"scales": (1, 1, 1, 1.5)},
+    {"crops": True},
+    {"antialias": 1},
+    {"channels": 5},
+)
+def test_only_a_convolution_that_saves_work_moves_above_an_interpolation(change):
+    def graph(b, channels=3, **resize):
+        large = resized(b, b.example(1, 4, 4, 4), **resize)
+        return b.Conv(large, b.parameter(channels, large.dims[1], 1, 1), b.parameter(channels))
+
+    assert fires_and_agrees(images.mix_channels_before_enlarging, graph, **change) == (not change)
+
+
+@near_misses({"dtype": F16}, {"crops": True}, {"scales": (1, 1, 0.5, 0.5)})
+def test_a_sum_moves_above_an_enlargement_in_fp32(change):
+    def graph(b, dtype=F32, **resize):
+        return b.Add(*(resized(b, b.example(1, 2, 4, 4, dtype=dtype), **resize) for _ in range(2)))
+
+    assert fires_and_agrees(images.add_before_enlarging, graph, **change) == (not change)
+
+
+@near_misses(
+    {"is_shared": True},
+    {"axes": [3]},
+    {"strides": [2, 3], "ceil_mode": 1},
+    {"pads": [0, 1, 0, 0]},
+    {"dilations": [1, 2], "ceil_mode": 1},
+)
+def test_only_windows_that_tile_the_input_leave_its_mean_unchanged(change):
+    def graph(b, is_shared=False, axes=(2, 3), strides=(2, 2), **attrs):
+        x = b.example(1, 2, 4, 4)
+        pooled = b.AveragePool(x, kernel_shape=[2, 2], strides=list(strides), **attrs)
+        return b.reduce("ReduceMean", b.share(pooled, is_shared), axes)
+
+    assert fires_and_agrees(images.skip_pool_before_mean, graph, **change) == (not change)

@@ -3,8 +3,10 @@ import math
 import numpy as np
 import pytest
 
-from onnxgen.ir.dtypes import F16, F32
+from onnxgen.ir.dtypes import F16, F32, F64
+from onnxgen.passes import normalization
 from tests.support.graphs import build, normal
+from tests.support.near_misses import fires, fires_and_agrees, near_misses
 
 X = normal(2, 5, 8) * 3 + 1
 GAMMA, BETA, EPSILON = normal(8, seed=1), normal(8, seed=2), 0.01
@@ -230,3 +232,50 @@ def test_rms_norm_as_half_of_a_layer_norm_of_x_and_minus_x(sign, start, fused):
     model = build(norm, x)
     np.testing.assert_allclose(model(x), expected[..., start : start + 8], atol=1e-5)
     assert model.ops["RMSNormalization"] == fused
+
+
+@near_misses({"scales": (2.0, 1.0)}, {"scales": (1.0, 0.5)}, {"axis_of_squares": 1})
+def test_a_variance_from_moments_needs_plain_means_over_one_axis(change):
+    def graph(b, scales=(1.0, 1.0), axis_of_squares=2):
+        x = b.example(2, 30, 30)
+        squares = b.Mul(mean(b, b.Mul(x, x), axis_of_squares), scales[0])
+        centre = b.Mul(mean(b, x), scales[1])
+        variance = b.Sub(squares, b.Mul(centre, centre))
+        return b.Div(b.Sub(x, mean(b, x)), b.Sqrt(b.Add(variance, EPSILON)))
+
+    assert fires_and_agrees(normalization.fuse_layer_norm, graph, **change) == (not change)
+
+
+@near_misses(
+    {"epsilon": -0.01},
+    {"epsilon": 100.0, "scale": -1.0},
+    {"shape": (0, 5, 8)},
+    {"axes": [0, 1]},
+    {"dtype": F64},
+    {"times_a_root": True},
+)
+def test_what_the_rms_norm_kernel_cannot_compute_stays_apart(change):
+    def graph(
+        b, epsilon=0.01, scale=1.0, shape=(2, 5, 8), axes=(1, 2), dtype=F32, times_a_root=False
+    ):
+        x = b.example(*shape, dtype=dtype)
+        squares = b.Mul(b.reduce("ReduceMean", b.Mul(x, x), axes), scale)
+        y = b.Mul(x, b.Sqrt(b.Abs(b.example(8)))) if times_a_root else x
+        return b.Div(y, b.Sqrt(b.Add(squares, epsilon)))
+
+    assert fires_and_agrees(normalization.fuse_rms_norm, graph, **change) == (not change)
+
+
+@near_misses({"outputs": 2}, {"is_shared": True}, {"parts": 3}, {"dtype": F64}, {"axis": 1})
+def test_a_mirrored_layer_norm_holds_only_x_and_minus_x(change):
+    def graph(b, outputs=1, is_shared=False, parts=2, dtype=F32, axis=2):
+        x = b.example(2, 3, 8, dtype=dtype)
+        joined = b.concat([x, b.Neg(x), x][:parts], 2)
+        gamma = b.parameter(*joined.dims[axis:], dtype=dtype)
+        y, *statistics = b.multi("LayerNormalization", joined, gamma, outputs=outputs, axis=axis)
+        b.extra_outputs += statistics
+        return b.slice(b.share(y, is_shared), 2, 0, 8)
+
+    # ONNX Runtime's own layer norm does not keep fp64 precision either.
+    check = fires if "dtype" in change else fires_and_agrees
+    assert check(normalization.fuse_mirrored_layer_norm, graph, **change) == (not change)

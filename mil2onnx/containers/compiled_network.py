@@ -8,8 +8,7 @@ from pathlib import Path
 from irsource.errors import SourceError, located
 from irsource.source import Source
 from irsource.text.decoding import read_text
-from irsource.weights import LFS_HINT, is_lfs_pointer
-from mil2onnx.containers.files import read_bytes
+from mil2onnx.containers.files import read_bytes, refuse_lfs_pointer
 from mil2onnx.containers.specification import described_model
 from mil2onnx.espresso.header import Header, read_header, read_preprocessing
 from mil2onnx.espresso.reader import read_espresso
@@ -26,7 +25,7 @@ def open_compiled_network(folder: Path, request: Request) -> Model:
     header, images = _header(folder), folder / "model" / "coremldata.bin"
     if images.exists():
         with located(None, str(images.parent)):
-            header = replace(header, preprocessing=read_preprocessing(read_bytes(images)))
+            header = replace(header, preprocessing=read_preprocessing(read_bytes(_part(images))))
     model = described_model(
         {"main": read_espresso(net, shapes, header, request)}, header.description
     )
@@ -51,10 +50,8 @@ def _header(folder: Path) -> Header:
 def _part(path: Path) -> Path:
     if not path.exists():
         raise SourceError(f"{path} is missing", hint="copy or download the whole .mlmodelc folder")
-    head = read_bytes(path, 64)
-    if is_lfs_pointer(head):
-        raise SourceError(f"{path} is a Git LFS pointer", hint=LFS_HINT)
-    if head.startswith(_COMPRESSED):
+    refuse_lfs_pointer(path)
+    if read_bytes(path, 4).startswith(_COMPRESSED):
         raise SourceError(
             f"{path} is compressed, as in the models of Apple's own systems",
             hint="decompress it with an LZFSE tool",

@@ -10,8 +10,14 @@ from pathlib import Path
 
 from irsource.errors import SourceError
 from irsource.text.unwrap import read_source
-from irsource.weights import LFS_HINT, is_lfs_pointer
-from mil2onnx.containers.files import MODEL_PATH, inside, map_file, read_bytes, read_json
+from mil2onnx.containers.files import (
+    MODEL_PATH,
+    inside,
+    map_file,
+    read_bytes,
+    read_json,
+    refuse_lfs_pointer,
+)
 from mil2onnx.containers.metadata_json import declared_outputs, with_metadata
 from mil2onnx.containers.other_models import refusal
 from mil2onnx.containers.specification import parse_protobuf
@@ -54,9 +60,8 @@ def open_model(path: Path, request: Request) -> tuple[Model, Path]:
 
 
 def _file(path: Path, request: Request) -> Model:
+    refuse_lfs_pointer(path)
     head, diagnostics = read_bytes(path, 4096), request.diagnostics
-    if is_lfs_pointer(head):
-        raise SourceError(f"{path} is a Git LFS pointer, not the model", hint=LFS_HINT)
     if path.name.startswith("model.espresso."):
         return _network(path.parent, request)
     if head.startswith(_PROTOBUF_START):
@@ -73,6 +78,7 @@ def _specification(package: Path) -> Path:
     manifest = package / "Manifest.json"
     if not manifest.exists():
         return package / "Data" / _USUAL_SPECIFICATION
+    refuse_lfs_pointer(manifest)
     match read_json(manifest):
         case {"rootModelIdentifier": str(root), "itemInfoEntries": dict(entries)}:
             match entries.get(root):
@@ -108,7 +114,10 @@ def _network(folder: Path, request: Request) -> Model:
 
 def _without_text(folder: Path, request: Request) -> Model:
     path = folder / "coremldata.bin"
-    data = read_bytes(path) if path.exists() else b""
+    data = b""
+    if path.exists():
+        refuse_lfs_pointer(path)
+        data = read_bytes(path)
     kind, tag = _COMPILED_HEADER.unpack_from(data.ljust(_COMPILED_HEADER.size, b"\0"))
     if kind == fields.Model.SUPPRESSION and tag == b"spec":
         return replace(

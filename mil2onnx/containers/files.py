@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from irsource.errors import SourceError
+from irsource.weights import LFS_HINT, is_lfs_pointer
 from mil2onnx.model import DAMAGED
 
 MODEL_PATH = "@model_path/"
@@ -36,6 +37,11 @@ def read_bytes(path: Path, count: int = -1, offset: int = 0) -> bytes:
         raise SourceError(
             f"cannot read {path}: {error.strerror}", hint="check the path and its permissions"
         ) from None
+
+
+def refuse_lfs_pointer(path: Path) -> None:
+    if is_lfs_pointer(read_bytes(path, 64)):
+        raise SourceError(f"{path} is a Git LFS pointer, not the real file", hint=LFS_HINT)
 
 
 def map_file(path: Path) -> memoryview:

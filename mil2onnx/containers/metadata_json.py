@@ -9,7 +9,8 @@ from typing import Literal
 
 from irsource.errors import Diagnostics
 from irsource.frontend import OutputColor, Port
-from mil2onnx.containers.files import read_json
+from irsource.weights import LFS_HINT, is_lfs_pointer
+from mil2onnx.containers.files import read_bytes, read_json
 from mil2onnx.model import Function, Model
 
 Record = Mapping[str, object]
@@ -30,10 +31,11 @@ def with_metadata(model: Model, folder: Path, diagnostics: Diagnostics) -> Model
         return model
     record = _record(folder)
     if not record:
-        diagnostics.warn(
-            f"{path} is not Core ML's metadata, so labels and descriptions are left out",
-            hint="download it again if you need those",
-        )
+        if is_lfs_pointer(read_bytes(path, 64)):
+            problem, hint = "is a Git LFS pointer", LFS_HINT
+        else:
+            problem, hint = "is not Core ML's metadata", "download it again if you need those"
+        diagnostics.warn(f"{path} {problem}, so labels and descriptions are left out", hint=hint)
         return model
     own = _by_name(record, "functions")
     functions = {

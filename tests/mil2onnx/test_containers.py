@@ -41,6 +41,8 @@ def test_containers(tmp_path, make):
         ({"m.mlmodel": message(samples.pipeline({1: 4, 604: {}}))}, "stage 0 .* Scaler"),
         ({"m.mlmodel": DENSE_MODEL[:-9]}, "cut off"),
         ({"m.mlmodel": files.LFS_POINTER}, "Git LFS"),
+        ({"Manifest.json": files.LFS_POINTER}, "Manifest.json is a Git LFS pointer"),
+        ({"coremldata.bin": files.LFS_POINTER}, "coremldata.bin is a Git LFS pointer"),
         ({"Manifest.json": "[1"}, "does not say where"),
         ({"coremldata.bin": b"\0"}, "has no model.mil"),
         (

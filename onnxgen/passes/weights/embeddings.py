@@ -82,7 +82,7 @@ def rows_of_stored(b: Builder, table: Value, indices: Value, planes: BitPlanes) 
 
 def _rows(b: Builder, table: Value, indices: Value, planes: BitPlanes) -> Value | None:
     node, (count, width) = table.node, table.shape
-    if node is None:
+    if node is None or (node.op == "Reshape" and node[0].node is None):
         return b.Gather(table, indices, axis=0)
     if node.op == PACKED_BITS:
         is_aligned = width % 8 == 0 and node.attrs["bits"] < 8 and count > 1

@@ -5,6 +5,7 @@ import pytest
 from onnxruntime.capi.onnxruntime_pybind11_state import InvalidArgument
 
 from onnxgen.ir.dtypes import F32
+from onnxgen.recipes import compression
 from tests.support.compressed import Palettized, Quantized, error, linear
 from tests.support.graphs import build, normal
 
@@ -29,6 +30,21 @@ def test_rows_are_exact_and_the_table_is_not_expanded(w, target):
     assert model.ops["GatherBlockQuantized"] == (target == "cpu" and w in QUANTIZED)
     assert model.file_bytes < 1.1 * w.stored_bytes
     np.testing.assert_array_equal(model(TOKENS), w.dense[TOKENS], strict=True)
+
+
+def test_a_table_whose_codes_are_stored_flat_is_not_expanded():
+    codes = np.random.default_rng(0).integers(0, 256, SHAPE, np.uint8)
+    lut = normal(1, 1, 256, 1)
+
+    def network(b, tokens):
+        with b.exact_types():
+            indices = compression.unpack(b, b.constant(codes.ravel()), 8, list(SHAPE))
+            table = compression.palette(b, indices, b.constant(lut))
+        return b.Gather(table, tokens)
+
+    model = build(network, TOKENS)
+    assert (model.compiled.packing.packed, model.compiled.packing.expanded) == (1, 0)
+    np.testing.assert_array_equal(model(TOKENS), lut.ravel()[codes[TOKENS]], strict=True)
 
 
 def test_an_fp16_table_is_widened_after_the_lookup():

@@ -75,7 +75,7 @@ def floor_div(b: Builder, x: Value, y: Value) -> Value:
 
 @op("mod")
 def mod(b: Builder, x: Value, y: Value) -> Value:
-    return arithmetic.floor_mod(b, x, y)
+    return arithmetic.trunc_mod(b, x, y)
 
 
 @op("square")

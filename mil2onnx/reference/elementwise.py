@@ -49,7 +49,7 @@ _BINARY: dict[str, Callable[[Array, Array], Array]] = {
     "logical_xor": np.logical_xor,
     "maximum": np.maximum,
     "minimum": np.minimum,
-    "mod": np.mod,
+    "mod": np.fmod,
     "mul": np.multiply,
     "not_equal": np.not_equal,
     "sub": np.subtract,

@@ -45,6 +45,8 @@ def floor_divide(b: Builder, x: Value, y: Value) -> Value:
 
 def trunc_mod(b: Builder, x: Value, y: Value) -> Value:
     """The remainder with the sign of `x`, as in C."""
+    if not x.is_float and _is_never_negative(b, x) and _is_never_negative(b, y):
+        return b.Mod(x, y)
     # ONNX Runtime's fmod converts integers to double, which loses bits of large int64 values.
     return b.Mod(x, y, fmod=1) if x.is_float else b.Sub(x, b.Mul(b.Div(x, y), y))
 

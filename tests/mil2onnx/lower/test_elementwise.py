@@ -67,7 +67,8 @@ def test_integers_stay_exact(name):
 @pytest.mark.parametrize(
     ("name", "function"),
     [
-        *((name, getattr(python, name)) for name in ("add", "sub", "mul", "mod")),
+        *((name, getattr(python, name)) for name in ("add", "sub", "mul")),
+        ("mod", np.fmod),
         *((name, getattr(np, name)) for name in ("maximum", "minimum", "equal", "not_equal")),
         *((name, getattr(np, name)) for name in ("less", "less_equal", "greater", "greater_equal")),
         ("floor_div", python.floordiv),

@@ -30,6 +30,7 @@ def standardized(x, axes, epsilon):
 
 
 CASES = [
+    case("modBroadcastable", (row(-7, 7, -7, 7), row(2, -2, -2, 2)), row(-1, 1, -1, 1)),
     case("convolution", ROW, row(21, 32, 43, 54, 5), same={}, **TAPS),
     case("convolution", ROW[None], row(10, 21, 32, 43, 54)[None],
          same={"asymmetryMode": 1}, **TAPS),

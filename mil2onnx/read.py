@@ -12,10 +12,20 @@ from mil2onnx.containers.discovery import open_model
 from mil2onnx.cut_inputs import cut_inputs, without_unused_inputs
 from mil2onnx.input_shapes import pin_shapes, port_of, require_shapes, tie_enumerated
 from mil2onnx.model import Function, Model, Request, blank_port
-from mil2onnx.program import Block, Constant, ListType, Program, Ref, Statement, TensorType
-from mil2onnx.repair.select_shapes import forget_understated_shapes
+from mil2onnx.program import Block, ListType, Program, Ref, Statement, TensorType
+from mil2onnx.repair.declared_shapes import repair_declared_shapes
+from mil2onnx.repair.infinite_masks import make_masks_finite
+from mil2onnx.repair.narrow_integers import widen_integers
 from mil2onnx.repair.stripped_types import recover
-from mil2onnx.traversal import map_statements, prune, resolve_names, top_level, used_names
+from mil2onnx.traversal import (
+    literal_of,
+    map_statements,
+    producers,
+    prune,
+    resolve_names,
+    top_level,
+    used_names,
+)
 from mil2onnx.weights.bind import bind_weights, blobs_of, is_absent, list_weights
 from mil2onnx.weights.missing import absent_as_inputs, absent_as_random
 
@@ -26,7 +36,7 @@ def read(path: Path, options: ReadOptions, diagnostics: Diagnostics) -> Program:
         name = model.choose(options.function)
         function = model.functions[name]
         body = resolve_names(map_statements(function.body, _without_dictionaries))
-        body = forget_understated_shapes(body)
+        body = repair_declared_shapes(body)
         if options.cut_inputs:
             body = cut_inputs(body, options.cut_inputs)
             ports = {name: blank_port(name) for name in options.cut_inputs} | dict(function.ports)
@@ -45,6 +55,7 @@ def read(path: Path, options: ReadOptions, diagnostics: Diagnostics) -> Program:
     require_shapes(body, diagnostics, only_warn=options.missing_weights == "keep")
     if function.stripped and not any(is_absent(blob) for _, _, blob in blobs_of(body)):
         body = recover(body, diagnostics)
+    body = make_masks_finite(widen_integers(body), diagnostics)
     body = _replace_absent(body, options, diagnostics)
     interface = _interface(model, function, body, options)
     files = (*model.files, *weight_files)
@@ -147,14 +158,10 @@ def _weight_port(name: str) -> Port:
 
 
 def _class_labels(body: Block) -> tuple[str, ...] | tuple[int, ...]:
-    constants = {
-        result.name: statement.arguments.get("val")
-        for statement in body.statements
-        for result in statement.results
-    }
+    defined = producers(body)
     for statement in body.statements:
-        classes = statement.arguments.get("classes") if statement.op == "classify" else None
-        classes = constants.get(classes.name) if isinstance(classes, Ref) else classes
-        if isinstance(classes, Constant) and classes.array.dtype.kind in "Ui":
-            return tuple(classes.array.reshape(-1).tolist())
+        if statement.op == "classify":
+            classes = literal_of(statement.arguments.get("classes"), defined)
+            if classes is not None and classes.dtype.kind in "Ui":
+                return tuple(classes.reshape(-1).tolist())
     return ()

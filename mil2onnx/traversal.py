@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections import ChainMap
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 
+from irsource.arrays import Array
 from irsource.errors import Diagnostics, suggest
 from mil2onnx.model import DAMAGED
-from mil2onnx.program import Block, Constant, Operand, Ref, Statement, Variable, walk
+from mil2onnx.program import Argument, Block, Constant, Operand, Ref, Statement, Variable, walk
 
 # Looking for a near name costs a pass over all names, so only the first errors get one.
 _SUGGESTIONS = 3
@@ -63,6 +64,19 @@ def variables(block: Block) -> Iterator[Variable]:
 def top_level(block: Block) -> dict[str, Variable]:
     results = (result for statement in block.statements for result in statement.results)
     return {variable.name: variable for variable in (*block.parameters, *results)}
+
+
+def producers(block: Block) -> dict[str, Statement]:
+    """The statement that defines each name, at any depth."""
+    return {result.name: found for found in walk(block.statements) for result in found.results}
+
+
+def literal_of(argument: Argument | None, defined: Mapping[str, Statement]) -> Array | None:
+    """The contents of an argument that is a literal, or that names a `const` of one."""
+    producer = defined.get(argument.name) if isinstance(argument, Ref) else None
+    if producer and producer.op == "const":
+        argument = producer.arguments.get("val")
+    return argument.array if isinstance(argument, Constant) else None
 
 
 class Names:

@@ -19,7 +19,7 @@ from irsource.weights import Weight
 from mil2onnx.lower.inputs import add_inputs
 from mil2onnx.lower.registry import op
 from mil2onnx.lower.scopes import Nested, State
-from mil2onnx.lower.type_check import as_declared, declared_rank
+from mil2onnx.lower.type_check import as_declared
 from mil2onnx.program import Block, Constant, Operand, Program, Ref, Statement, site_of, walk
 from mil2onnx.repair.weight_shapes import shapes_at_use
 from onnxgen.building.builder import Builder
@@ -128,9 +128,6 @@ class _Lowering:
             arguments["input"] = state
         if statement.blocks:
             arguments["blocks"] = [self._nested(block, scope) for block in statement.blocks]
-        # Whether an axis of flexible size is removed shows only in the declaration.
-        if statement.op == "squeeze" and (rank := declared_rank(statement)) is not None:
-            arguments["declared_rank"] = rank
         if statement.unshaped and not any(value is FAILED for value in arguments.values()):
             arguments |= self._reshaped(statement, arguments)
         return arguments

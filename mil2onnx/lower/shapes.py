@@ -69,14 +69,11 @@ def expand_dims(b: Builder, x: Value, axes: list[int]) -> Value:
 
 
 @op("squeeze")
-def squeeze(
-    b: Builder, x: Value, axes: list[int] | None = None, declared_rank: int | None = None
-) -> Value:
-    """A listed axis of another size stays. Whether a flexible one does, the declared type tells."""
-    listed = range(x.rank) if axes is None else set(map(x.axis, axes))
-    ones = [axis for axis in listed if x.dims[axis] == 1]
-    if axes is None or declared_rank == x.rank - len(ones):
-        return b.squeeze(x, ones)
+def squeeze(b: Builder, x: Value, axes: list[int] | None = None) -> Value:
+    """A listed axis of another size than 1 stays. A listed dynamic one is taken to be 1."""
+    if axes is None:
+        return b.squeeze(x, [axis for axis in range(x.rank) if x.dims[axis] == 1])
+    listed = set(map(x.axis, axes))
     return b.squeeze(x, [axis for axis in listed if not d.differ(x.dims[axis], 1)])
 
 

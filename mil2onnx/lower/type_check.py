@@ -3,18 +3,11 @@
 from __future__ import annotations
 
 from irsource.errors import SourceError
-from mil2onnx.program import ListType, Statement, TensorType, Variable
+from mil2onnx.program import ListType, Statement, Variable
 from onnxgen.building.builder import Builder
 from onnxgen.ir.dims import differ, show
 from onnxgen.ir.dtypes import F16, F32, STRING
 from onnxgen.ir.graph import Value
-
-
-def declared_rank(statement: Statement) -> int | None:
-    match statement.results:
-        case [Variable(type=TensorType(shape=tuple(shape)))]:
-            return len(shape)
-    return None
 
 
 def as_declared(b: Builder, statement: Statement, variable: Variable, value: Value) -> Value:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from onnxgen.ir.dtypes import F32
+from onnxgen.ir.graph import CONTRIB
 from onnxgen.recipes import compression
 from tests.support.graphs import normal
 
@@ -74,6 +75,15 @@ class Palettized:
 
 def linear(b, x, weight):
     return b.MatMul(x, b.swap_last_axes(weight))
+
+
+def packed_linear(b, x, w):
+    """`x @ w.dense.T` as MatMulNBits. `w` is Quantized to 4 signed bits in blocks of 32."""
+    (outputs, inputs), codes = w.shape, (w.codes + 8).astype(np.uint8)
+    packed = (codes[:, ::2] | codes[:, 1::2] << 4).reshape(outputs, -1, 16)
+    attrs = {"K": inputs, "N": outputs, "bits": 4, "block_size": 32}
+    operands = [x, b.constant(packed), b.constant(w.scale)]
+    return b.append(f"{CONTRIB}MatMulNBits", operands, [(F32, [*x.dims[:-1], outputs])], attrs)[0]
 
 
 def error(got, expected):

@@ -31,7 +31,7 @@ _SHAPES = {4: ((2, 2), (2,)), 2: ((2,), (2, 2)), 1: ((), (2, 2, 2))}
 
 
 class BitPlanes:
-    """Spells PackedBits nodes. All weights of a model share its tables."""
+    """Lowers PackedBits nodes. All weights of a model share its tables."""
 
     def __init__(self, opset: int | None, reads_words: bool = False) -> None:
         self._reads_words = reads_words
@@ -82,7 +82,7 @@ class BitPlanes:
         return self._planes[key]
 
     def _word_table(self, b: Builder, table: Value) -> Value:
-        """From the values of each byte, those of each pair of bytes. It is built at load."""
+        """The table for pairs of bytes, which is built at load from that for single bytes."""
         if table not in self._word_tables:
             _, *values = table.shape
             with b.exact_types():
@@ -114,7 +114,7 @@ def _pack_plane(codes: Array, _: slice, width: int, shift: int) -> Array:
 
 
 def _unpack_by_division(b: Builder, node: Node) -> Value:
-    """For a stream that is an input of the model, and so cannot be laid out in planes."""
+    """Unpack by arithmetic a stream that is a model input, and so cannot be stored in planes."""
     result, bits = node.output, node.attrs["bits"]
     stream = b.Pad(b.cast(b.reshape(node[0], [-1]), I32), [0, 1])
     starts = b.Mul(b.arange(result.size), bits)

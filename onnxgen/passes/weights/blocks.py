@@ -20,19 +20,19 @@ from onnxgen.passes.weights.rounding import Basis, inverse_gains, rounded_blocks
 # Block sizes are powers of two. The CPU kernel goes on to 256, but CUDA's for one row stops here.
 SMALLEST_BLOCK = 16
 LARGEST_BLOCK = 128
-# With int8 activations, each block of the input gets one step size too, so blocks must be short.
+# With int8 activations, each block of the input gets one scale too, so blocks must be short.
 QUANTIZED_BLOCK = 64
 
 
 @dataclass(frozen=True)
 class Blocks:
-    """`(codes - offsets) * scales`, with codes packed as [outputs, blocks, bytes].
+    """The weight `(codes - offsets) * scales`, with codes packed as [outputs, blocks, bytes].
 
     Scales and offsets have a row for each output, and a column for each block or just one.
     Without offsets, zero is the middle code. `zero_points` are the offsets packed like codes, if
     they all are codes. With two `planes`, each row holds the high halves of 8-bit codes and then
-    the low halves, and is multiplied with the input twice over. A weight that we rounded ourselves
-    is stored in another `basis`.
+    the low halves, and is multiplied with the input twice over. A weight that we quantized
+    ourselves is scaled and rotated first, as its `basis` says.
     """
 
     bits: int
@@ -54,8 +54,8 @@ class Blocks:
         """What must be added to each block if the offsets are taken to be the middle code."""
         if self.offsets is None:
             return None
-        steps = b.Sub(1 << self.bits - 1, self.offsets)
-        return self.per_block(b, b.Mul(steps, b.cast(self.scales, F32)))
+        differences = b.Sub(1 << self.bits - 1, self.offsets)
+        return self.per_block(b, b.Mul(differences, b.cast(self.scales, F32)))
 
 
 def block_size(length: int, largest: int = LARGEST_BLOCK) -> int | None:

@@ -41,7 +41,7 @@ def is_only_looked_up(table: Value) -> bool:
 
 
 def rows_of_blocks(b: Builder, blocks: Blocks, indices: Value, has_kernel: bool) -> Value:
-    """The rows in fp32. The codes are the tensor that a product with the same weight reads."""
+    """Gather rows in fp32, from the same codes that a product with this weight reads."""
     outputs, count, _ = blocks.codes.shape
     flat = b.reshape(indices, [indices.size])
     scales = blocks.per_block(b, blocks.scales)

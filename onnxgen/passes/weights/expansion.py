@@ -1,4 +1,7 @@
-"""Spells compressed weights with standard operators, which the runtime folds as it loads.
+"""Expands the compressed weights that no kernel takes packed.
+
+They are lowered to standard operators, which the runtime folds as it loads. With --expand-weights
+they are instead stored as the plain tensors that their layers read.
 
 ONNX Runtime keeps every intermediate result until it has folded them all, so the peak memory of
 loading is the sum of their sizes. Each full-size node saved here counts.
@@ -12,19 +15,28 @@ import math
 from collections.abc import Sequence
 
 from onnxgen.building.builder import Builder
+from onnxgen.building.derived_weights import derived_by_rows
+from onnxgen.building.emitter import EAGER_ELEMENTS
 from onnxgen.ir import dims as d
 from onnxgen.ir.dtypes import F16, F32, I32
 from onnxgen.ir.graph import Node, Value
 from onnxgen.passes.weights.bit_planes import BitPlanes
 from onnxgen.recipes import compression
-from onnxgen.rewriting.driver import Rewriter
+from onnxgen.rewriting.driver import Rewriter, replace
 from onnxgen.rewriting.rules import rule
-from onnxgen.semantics.compression import PACKED_BITS, PALETTE, SCALED, SPARSE, rounds_difference
-from onnxgen.semantics.operators import RESHAPES
+from onnxgen.semantics.compression import (
+    COMPRESSED,
+    PACKED_BITS,
+    PALETTE,
+    SCALED,
+    SPARSE,
+    rounds_difference,
+)
+from onnxgen.semantics.operators import REPEATS, RESHAPES
 
 
 def expand_at_load(rewriter: Rewriter, planes: BitPlanes) -> None:
-    """Replace every neutral node for a compressed weight."""
+    """Replace every pseudo-op for a compressed weight."""
 
     @rule(PACKED_BITS)
     def expand_packed_bits(b: Builder, node: Node) -> Value:
@@ -42,7 +54,7 @@ def _sole_producer(value: Value, op: str) -> Node | None:
 
 @rule("Cast")
 def widen_palette(b: Builder, node: Node) -> Value | None:
-    """Casting the table saves casting all that is looked up in it."""
+    """Cast a palette's table, which is far smaller than what is looked up in it."""
     if (found := _sole_producer(node[0], PALETTE)) is None:
         return None
     with b.exact_types():
@@ -52,7 +64,7 @@ def widen_palette(b: Builder, node: Node) -> Value | None:
 
 @rule("Mul")
 def scale_palette(b: Builder, node: Node) -> Value | None:
-    """A factor for each row goes into a palette for each row, if that is much shorter."""
+    """Fold a factor for each row into a palette for each row, if that is much shorter."""
     found, factors = _sole_producer(node[0], PALETTE), node[1]
     if found is None or not node.output.is_constant or node.output.dims != found[0].dims:
         return None
@@ -69,7 +81,7 @@ def scale_palette(b: Builder, node: Node) -> Value | None:
 
 @rule(*RESHAPES)
 def reshape_palette(b: Builder, node: Node) -> Value | None:
-    """Reshaping the indices copies a quarter of the bytes, or none."""
+    """Reshape a palette's indices rather than its result, which has four times the bytes."""
     found, dims = _sole_producer(node[0], PALETTE), node.output.dims
     if found is None or found[1].dims[-1] != 1 or not node.output.is_constant or not dims:
         return None
@@ -163,3 +175,31 @@ def expand_sparse(b: Builder, node: Node) -> Value:
     bits = b.cast(_reshaped(b, mask, [mask.size]), I32)
     table = b.concat([b.constant([0], values.dtype), values], 0)
     return b.reshape(b.Gather(table, b.Mul(b.CumSum(bits, 0), bits)), mask.dims)
+
+
+def store_expanded(b: Builder) -> None:
+    """Apply --expand-weights. Masks, ranges and repeats are still left to the runtime."""
+    derived: set[Value] = set()
+    for node in list(b.main.walk()):
+        if not node.output.is_constant or not _reads_a_weight(node, derived):
+            continue
+        derived.update(node.outputs)
+        for value in node.outputs:
+            if value.is_static and value.size and any(map(_needs_a_tensor, value.users)):
+                rows = value.shape[0] if value.rank else 1
+                weight = derived_by_rows(value, rows, value.dtype, value.shape, lambda x, _: x)
+                replace(b, value, b.weight(weight))
+    b.main.remove_dead_nodes()
+
+
+def _reads_a_weight(node: Node, derived: set[Value]) -> bool:
+    if node.op in REPEATS or node.output.dtype.kind not in "fiu":
+        return False
+    return node.op in COMPRESSED or any(
+        value in derived or (value.weight and value.weight.size > EAGER_ELEMENTS)
+        for value in node.operands
+    )
+
+
+def _needs_a_tensor(user: Node) -> bool:
+    return not user.outputs or not user.output.is_constant

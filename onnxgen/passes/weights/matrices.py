@@ -29,12 +29,12 @@ class Matrix:
 
     @property
     def key(self) -> tuple[Value, bool]:
-        """Weights with the same key can share one stored form."""
+        """What identifies the stored form, which weights with the same key share."""
         return self.source, self.transposed
 
     @property
     def shape(self) -> tuple[int, int]:
-        """That of the whole source, as [outputs, inputs]."""
+        """The shape of the whole source, as [outputs, inputs]."""
         first, second = _sides(self.source)
         return (second, first) if self.transposed else (first, second)
 
@@ -50,7 +50,7 @@ class Matrix:
 
 @dataclass(frozen=True)
 class Layer:
-    """`x @ matrix.T + bias`."""
+    """A linear layer, `x @ matrix.T + bias`."""
 
     x: Value
     matrix: Matrix
@@ -70,7 +70,7 @@ def _sides(value: Value) -> list[int]:
 
 
 def layer_of(b: Builder, node: Node) -> Layer | None:
-    """A Gemm or MatMul whose weight is a constant float matrix."""
+    """A Gemm or MatMul as a layer, if its weight is a constant float matrix."""
     x, weight, attrs = node[0], node[1], node.attrs
     if (
         node.exact_types
@@ -93,7 +93,10 @@ def layer_of(b: Builder, node: Node) -> Layer | None:
 
 
 def matrix_of(b: Builder, weight: Value, transposed: bool) -> Matrix | None:
-    """`weight` is [outputs, inputs], or [inputs, outputs] if `transposed`, but for axes of 1."""
+    """Trace `weight` back to its stored tensor.
+
+    Apart from axes of size 1, it is [outputs, inputs], or [inputs, outputs] if `transposed`.
+    """
     if not (weight.is_constant and weight.is_static and weight.is_float) or weight.size == 0:
         return None
     if len(axes := _long_axes(weight)) != 2:

@@ -19,7 +19,7 @@ MOST_IMAGE_POSITIONS = 64
 
 
 def _is_sequence(x: Value) -> bool:
-    """As in the Neural Engine's layout [batch, channels, 1, tokens]. Its transposes will cancel."""
+    """Whether `x` is laid out as [batch, channels, 1, tokens], whose transposes will cancel."""
     return sum(size != 1 for size in x.dims[2:]) <= 1
 
 

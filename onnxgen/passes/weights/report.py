@@ -31,7 +31,7 @@ def stored_bytes(graph: Graph) -> int:
 
 
 def packing(graph: Graph, packed: int) -> Packing:
-    """Call this while the compressed weights that are left are still neutral nodes."""
+    """Count the compressed weights that are left. They must still be pseudo-ops."""
     kinds = COMPRESSED - {PACKED_BITS}
     inner: set[Value] = set()
     expanded = []

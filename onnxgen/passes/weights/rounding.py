@@ -1,7 +1,7 @@
-"""Rounds float weights to 8-bit blocks, for products with int8 activations.
+"""Quantizes float weights to 8-bit blocks, for products with int8 activations.
 
 A language model has a few input channels that are tens of times larger than the rest. They make
-the step of their block coarse, and they multiply the rounding error of their weights. Two changes
+the scale of their block coarse, and they multiply the rounding error of their weights. Two changes
 of basis, which cancel in the product, keep both errors down:
 
 - The weights of a channel that is likely to be large are multiplied by a gain, and the channel is
@@ -31,7 +31,7 @@ LARGEST_GAIN = 12
 
 @dataclass(frozen=True)
 class Basis:
-    """`inverse_gains` has an entry for each input, and `size` is that of a block."""
+    """A gain for each input channel, and a Hadamard rotation of each block of `size` inputs."""
 
     inverse_gains: Value
     size: int
@@ -41,7 +41,7 @@ class Basis:
         return self._rotated(b, b.Mul(x, self.inverse_gains))
 
     def restore(self, b: Builder, rows: Value) -> Value:
-        """Rows of such a weight as they were."""
+        """Undo the gains and the rotation on rows of such a weight."""
         return b.Mul(self._rotated(b, rows), self.inverse_gains)
 
     def _rotated(self, b: Builder, x: Value) -> Value:
@@ -60,7 +60,7 @@ def hadamard(size: int) -> Array:
 
 
 def inverse_gains(weights: Sequence[Value]) -> Weight:
-    """One vector for all the `weights` [outputs, inputs] that read the same input."""
+    """The inverse gains shared by all the `weights` [outputs, inputs] that read one input."""
     readers = [chunks_of(weight, weight.shape[0]) for weight in weights]
 
     @cache

@@ -41,8 +41,6 @@ def is_decoder(graph: Graph) -> bool:
 def _is_compressed(weight: Value) -> bool:
     if not weight.is_constant:
         return False
-    if not weight.is_constant:
-        return False
     while weight.node and weight.node.op not in COMPRESSED and weight.node.operands:
         weight = weight.node[1 if weight.node.op == "Where" else 0]
     return weight.node is not None and weight.node.op in COMPRESSED
@@ -95,7 +93,10 @@ class Selection:
             rewriter.run(rules, required=self.int8)
 
     def select_lookups(self, rewriter: Rewriter, keeps_tables: bool) -> None:
-        """Run after the products, so that a table that the head shares has one stored form."""
+        """Choose how each embedding is read.
+
+        This runs after the products, so that a table that the head shares has one stored form.
+        """
 
         @rule("Gather")
         def look_up_stored_rows(b: Builder, node: Node) -> Value | None:
@@ -135,7 +136,7 @@ class Selection:
         matrix = layer.matrix
         bits = None if obstacle(matrix) else code_bits(matrix.source)
         is_large = to_int8.pays((len(matrix.outputs), matrix.shape[1]))
-        # On many rows MatMulInteger is over twice as fast, but has one step size for a whole row.
+        # On many rows MatMulInteger is over twice as fast, but has one scale for a whole row.
         has_blocks = self._reads_weights_mostly(layer) and block_size(matrix.shape[1])
         if self.kernels and (bits == 4 or (has_blocks and (bits or is_large))):
             blocks = self.blocks.blocks(b, matrix, peers=[] if bits else _peers(b, node, matrix))

@@ -8,9 +8,8 @@ from onnxgen.passes.cse import merge_duplicates
 from onnxgen.passes.integer.stage import Selected
 from onnxgen.passes.weights import products, report, to_int8, trimming
 from onnxgen.passes.weights.bit_planes import BitPlanes
-from onnxgen.passes.weights.expansion import expand_at_load
+from onnxgen.passes.weights.expansion import expand_at_load, store_expanded
 from onnxgen.passes.weights.matmul_nbits import BlockKernels, join_products
-from onnxgen.passes.weights.plain import store_expanded
 from onnxgen.passes.weights.selection import Selection
 from onnxgen.rewriting.driver import Rewriter
 from onnxgen.rewriting.rules import Rule
@@ -20,7 +19,7 @@ NOTICEABLE_GROWTH = 1.02
 
 
 def convolution_rules(kernels: BlockKernels | None, int8: bool) -> list[Rule]:
-    """These run while layers are merged, so that the transposes around them can still cancel."""
+    """The rules that make layers products. They run early, so that their transposes cancel."""
     return [*(products.PACKED_RULES if kernels else ()), *(products.INT8_RULES if int8 else ())]
 
 

@@ -54,11 +54,11 @@ class IntegerStore:
             self._stored[key] = _own_codes(b, layer.matrix) or _rounded(b, layer.matrix)
         weight, x = self._share(b, layer.matrix), b.cast(layer.x, F32)
         peaks = None if _has_even_rows(x) else _row_peaks(b, x)
-        levels, step, zero = b.multi(
+        codes, scale, zero = b.multi(
             "DynamicQuantizeLinear", b.Div(x, peaks) if peaks else x, outputs=3
         )
-        sums = b.MatMulInteger(levels, weight.codes, zero, weight.zero_points)
-        y = b.Mul(b.cast(sums, F32), b.Mul(step, weight.scales))
+        sums = b.MatMulInteger(codes, weight.codes, zero, weight.zero_points)
+        y = b.Mul(b.cast(sums, F32), b.Mul(scale, weight.scales))
         if peaks:
             y = b.Mul(y, peaks)
         if layer.bias:
@@ -138,6 +138,9 @@ def _has_even_rows(x: Value) -> bool:
 
 
 def _row_peaks(b: Builder, x: Value) -> Value:
-    """Per-row scales: with the one scale of DynamicQuantizeLinear, outlier rows take all bits."""
+    """The largest magnitude in each row, by which the row is divided before it is quantized.
+
+    DynamicQuantizeLinear has one scale for the tensor, so outlier rows would take all the bits.
+    """
     highest, lowest = (b.reduce(op, x, [-1]) for op in ("ReduceMax", "ReduceMin"))
     return b.Max(highest, b.Neg(lowest), float(np.finfo(F32).tiny))

@@ -13,7 +13,7 @@ from onnxgen.rewriting.rules import rule
 
 @rule("Mul")
 def scale_gated_product(b: Builder, node: Node) -> Value | None:
-    """In `gate * (x @ W) * factors`, the factors join the scales of W."""
+    """Fold the factors of `gate * (x @ W) * factors` into the scales of W."""
     gating, factors = node[0].made_by("Mul"), node[1]
     if gating is None or len(node[0].uses) > 1 or not factors.is_constant:
         return None
@@ -33,7 +33,7 @@ def scale_gated_product(b: Builder, node: Node) -> Value | None:
 
 @rule("Reshape")
 def reshape_before_product(b: Builder, node: Node) -> Value | None:
-    """The kernel takes any leading axes, so a Reshape after it can join the one before it."""
+    """Merge a Reshape after the kernel into the one before it, as it takes any leading axes."""
     product, dims = node[0].made_by(MATMUL_NBITS), node.output.dims
     before = product[0].made_by("Reshape") if product else None
     if product is None or before is None or dims[-1:] != node[0].dims[-1:]:

@@ -8,6 +8,7 @@ from onnxgen.ir.dtypes import F32
 from onnxgen.recipes import compression
 from tests.support.compressed import Palettized, Quantized, error, linear
 from tests.support.graphs import build, normal
+from tests.support.rewrites import cases
 
 SHAPE = 2048, 128
 TOKENS = np.int32([[5, 2047, 0], [-1, 5, -2048]])
@@ -88,3 +89,49 @@ def test_quantizing_a_shared_fp16_table_halves_it(target):
     rows, logits = model(TOKENS)
     assert error(rows, HALF[TOKENS].astype(F32)) < 0.02
     assert error(logits, np.maximum(rows, 0) @ HALF.T) < 0.03
+
+
+TABLE, SMALL, COLUMNS = Quantized(SHAPE, (2048, 4)), Quantized((2048, 8), (2048, 1)), normal(128)
+INDICES = np.random.default_rng(0).integers(0, 16, SHAPE, np.uint8)
+PAIRS, HALVES = normal(1, 1, 16, 2), normal(1, 2, 16, 1)
+
+
+@cases(
+    {
+        "a small table": (SMALL, SMALL.dense),
+        "an operator after the codes": (lambda b: b.Neg(TABLE(b)), -TABLE.dense),
+        "a factor for each column": (lambda b: b.Mul(TABLE(b), COLUMNS), TABLE.dense * COLUMNS),
+        "a palette of vectors": (
+            lambda b: compression.palette(b, b.constant(INDICES), b.constant(PAIRS), axis=1),
+            PAIRS[0, 0][INDICES].reshape(2048, 256),
+        ),
+        "a palette for each half of a row": (
+            lambda b: compression.palette(b, b.constant(INDICES), b.constant(HALVES)),
+            HALVES[0, np.arange(128) // 64, INDICES, 0],
+        ),
+    }
+)
+def test_other_tables_are_expanded_before_the_lookup(case):
+    table, dense = case
+    model = build(lambda b, x: b.Gather(table(b), x), TOKENS, target="cpu")
+    assert (model.compiled.packing.packed, model.compiled.packing.expanded) == (0, 1)
+    np.testing.assert_array_equal(model(TOKENS), dense[TOKENS])
+
+
+def test_a_plain_table_keeps_its_single_gather():
+    table = normal(*SHAPE)
+    model = build(lambda b, x: b.Gather(b.constant(table), x), TOKENS)
+    assert model.ops == {"Gather": 1}
+    np.testing.assert_array_equal(model(TOKENS), table[TOKENS])
+
+
+@pytest.mark.parametrize("target", ["portable", "cpu"])
+def test_a_table_that_is_needed_whole_is_stored_once(target):
+    def graph(b, tokens, x):
+        table = TABLE(b)
+        return [b.Gather(table, tokens), b.Add(table, x)]
+
+    model = build(graph, TOKENS, COLUMNS, target=target)
+    assert model.ops == {"Gather": 1, "Add": 1}
+    assert model.file_bytes < 1.1 * TABLE.stored_bytes
+    np.testing.assert_array_equal(model(TOKENS, COLUMNS)[0], TABLE.dense[TOKENS])

@@ -5,10 +5,11 @@ import pytest
 
 from irsource.packing import pack_bits
 from onnxgen.ir.dtypes import F32
-from onnxgen.passes.weights import report
+from onnxgen.passes.weights import expansion, report
 from onnxgen.recipes import compression
 from tests.support.compressed import Palettized, Quantized, error, integers, linear
 from tests.support.graphs import build, normal
+from tests.support.rewrites import cases, check_rules
 
 X = normal(3, 256)
 
@@ -96,3 +97,69 @@ def test_a_large_palette_is_looked_up_by_pairs_of_bytes(bits):
     assert np.uint16 in [weight.dtype for weight in model.compiled.weights.values()]
     assert model.file_bytes < codes.size * bits / 8 + 8000
     np.testing.assert_array_equal(model(x), x + lut.ravel()[codes])
+
+
+def palette(b, indices, table):
+    indices = b.constant(indices) if isinstance(indices, np.ndarray) else indices
+    return compression.palette(b, indices, b.constant(table), axis=indices.rank - 1)
+
+
+INDICES = np.random.default_rng(0).integers(0, 4, (64, 64), np.uint8)
+LUT, PAIRS, TWO_LUTS = normal(1, 1, 4, 1), normal(1, 1, 4, 2), normal(2, 1, 4, 1)
+DENSE = LUT.ravel()[INDICES]
+
+
+@pytest.mark.parametrize(
+    ("shape", "factors", "fires"),
+    [
+        ((64, 64), (64, 1), True),
+        ((64, 64), (), True),
+        ((64, 64), (64,), False),
+        ((64, 64), (1, 64), False),
+        ((64, 64), (1, 1, 1), False),
+        ((512, 8), (512, 1), False),
+        ((64, 32, 2), (64, 1, 1), False),
+    ],
+)
+def test_only_a_factor_for_long_rows_goes_into_the_palette(shape, factors, fires):
+    table, factors = LUT.reshape(*[1] * len(shape), 4, 1), normal(*factors)
+
+    def graph(b):
+        return b.Mul(palette(b, INDICES.reshape(shape), table), b.constant(factors))
+
+    check_rules([expansion.scale_palette], graph, [], DENSE.reshape(shape) * factors, fires=fires)
+
+
+@cases(
+    {
+        "a factor that is an input": (
+            lambda b, x: b.Mul(palette(b, INDICES, LUT), x),
+            np.float32(3),
+            3 * DENSE,
+        ),
+        "indices that are an input": (
+            lambda b, x: b.reshape(palette(b, x, LUT), [32, 128]),
+            INDICES,
+            DENSE.reshape(32, 128),
+        ),
+        "a reshaped palette of vectors": (
+            lambda b, x: b.reshape(palette(b, INDICES, PAIRS), [128, 64]),
+            X,
+            PAIRS[0, 0][INDICES].reshape(128, 64),
+        ),
+        "a reshape across groups": (
+            lambda b, x: b.reshape(palette(b, INDICES, TWO_LUTS), [1, 4096]),
+            X,
+            TWO_LUTS[np.arange(64)[:, None] // 32, 0, INDICES, 0].reshape(1, 4096),
+        ),
+        "bits reshaped at run time": (
+            lambda b, x: b.Reshape(integers(b, INDICES, 2), x),
+            np.int64([32, 128]),
+            INDICES.reshape(32, 128),
+        ),
+    }
+)
+def test_what_cannot_move_before_the_lookup(case):
+    graph, x, expected = case
+    rules = [expansion.scale_palette, expansion.reshape_palette, expansion.reshape_packed_bits]
+    check_rules(rules, graph, [x], expected)

@@ -3,9 +3,14 @@
 import numpy as np
 import pytest
 
-from onnxgen.recipes import control_flow
+from onnxgen.building.builder import Builder
+from onnxgen.ir.dtypes import F32
+from onnxgen.passes.weights import products
+from onnxgen.passes.weights.matrices import code_bits
+from onnxgen.recipes import compression, control_flow
 from tests.support.compressed import Palettized, Quantized, attributes, error, linear, nodes
 from tests.support.graphs import build, normal
+from tests.support.rewrites import cases, check_rules, first_rows
 
 X = normal(3, 96)
 EXACT = 5e-6
@@ -180,3 +185,69 @@ def test_a_convolution_counts_as_a_product():
     model = build(lambda b, x: b.Conv(x, w), x, quantize="int8")
     assert model.ops["MatMulInteger"] == 1
     assert error(model(x)[0, :, 0], w[..., 0, 0] @ x[0, :, 0]) < 0.03
+
+
+def test_a_slice_of_the_inputs_is_no_slice_of_the_outputs():
+    w = Quantized((192, 192), (192, 6))
+    model = build(lambda b, x: linear(b, x, b.slice(w(b), 1, 96)), X, target="cpu")
+    assert model.ops["MatMulNBits"] == 0
+    assert error(model(X), X @ w.dense[:, 96:].T) < EXACT
+
+
+def test_a_weight_reshaped_from_a_constant_of_unknown_size():
+    w = Quantized((80, 96), (80, 3))
+
+    def layer(b, x):
+        return linear(b, x, b.Reshape(first_rows(b, w(b), 40), [40, 96]))
+
+    assert error(build(layer, X, target="cpu", optimize=False)(X), X @ w.dense[:40].T) < EXACT
+
+
+def test_codes_with_a_scale_that_is_an_input_are_no_quantized_weight():
+    b, w = Builder(), Quantized((40, 96), (40, 3), bits=8)
+    assert code_bits(w(b)) == 8
+    assert code_bits(compression.scaled(b, b.constant(w.codes), b.input("s", F32, [40, 3]))) is None
+
+
+@pytest.mark.parametrize(
+    ("bits", "sizes", "stride", "fires"),
+    [
+        (4, (4, 4), 1, True),
+        (8, (1, 7), 1, True),
+        (8, (4, 4), 1, False),
+        (4, (9, 9), 1, False),
+        (4, (4, 4), 2, False),
+    ],
+)
+def test_a_packed_convolution_is_a_product_only_where_that_pays(bits, sizes, stride, fires):
+    w, x = Quantized((40, 96, 1, 1), (40, 3, 1, 1), bits), normal(2, 96, *sizes)
+    expected = np.einsum("oi,nihw->nohw", w.dense[..., 0, 0], x[..., ::stride, ::stride])
+
+    def layer(b, x):
+        return b.Conv(x, w(b), strides=[stride, stride])
+
+    check_rules(products.PACKED_RULES, layer, [x], expected, fires=fires)
+
+
+LEFT, RIGHT = normal(2, 128, 128), normal(128, 40)
+WHOLE_LEFT, WHOLE_RIGHT = np.int32(9 * LEFT[0]), np.int32(9 * RIGHT)
+
+
+@cases(
+    {
+        "a constant": (lambda b, x: b.MatMul(b.constant(LEFT[0]), RIGHT), RIGHT, LEFT[0] @ RIGHT),
+        "integers": (lambda b, x: b.MatMul(WHOLE_LEFT, x), WHOLE_RIGHT, WHOLE_LEFT @ WHOLE_RIGHT),
+        "a batch of weights": (lambda b, x: b.MatMul(LEFT, x), RIGHT, LEFT @ RIGHT),
+    }
+)
+def test_a_weight_stays_on_the_left_if_no_kernel_would_take_it(case):
+    graph, x, expected = case
+    check_rules(products.INT8_RULES, graph, [x], expected)
+
+
+@pytest.mark.parametrize("is_quantized", [False, True])
+def test_only_a_compressed_convolution_is_explained(is_quantized):
+    w, x = Quantized((40, 96, 3), (40, 1, 1)), normal(1, 96, 3)
+    model = build(lambda b, x: b.Conv(x, w(b) if is_quantized else w.dense), x, target="cpu")
+    assert ["only a 1x1" in reason for reason in model.declined] == [True] * is_quantized
+    assert error(model(x).ravel(), (w.dense * x).sum((1, 2))) < EXACT

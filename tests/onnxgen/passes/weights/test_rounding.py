@@ -12,7 +12,7 @@ def test_an_outlier_channel_leaves_its_block_the_bits():
     x, w = normal(4, 256), normal(128, 256)
     x[:, ::64], w[:, ::64] = 100, w[:, ::64] / 10
     model = build(lambda b, x: linear(b, x, b.constant(w)), x, **INT8)
-    # Plain blocks would have a step of 100 / 127, and an error of about 15%.
+    # Plain blocks would have a scale of 100 / 127, and an error of about 15%.
     assert error(model(x), x @ w.T) < 0.015
 
 

@@ -2,7 +2,10 @@ import numpy as np
 import pytest
 
 from onnxgen.ir.dtypes import F32
+from onnxgen.recipes import compression
+from tests.support.compressed import Quantized, error, linear
 from tests.support.graphs import build, normal
+from tests.support.rewrites import cases
 
 X, BIAS = normal(5, 128), normal(160)
 # Channels of very different sizes, one of them empty, need a scale each.
@@ -40,8 +43,8 @@ def test_the_largest_products_cannot_saturate_sixteen_bits():
 
 def test_one_huge_token_leaves_the_others_their_bits():
     x, weight = X * np.float32([[1e4], [1], [1], [0], [1]]), normal(128, 128)
-    error = build(lambda b, x: b.MatMul(x, weight), x, quantize="int8")(x) - x @ weight
-    assert (np.linalg.norm(error, axis=1) <= 0.03 * np.linalg.norm(x @ weight, axis=1)).all()
+    errors = build(lambda b, x: b.MatMul(x, weight), x, quantize="int8")(x) - x @ weight
+    assert (np.linalg.norm(errors, axis=1) <= 0.03 * np.linalg.norm(x @ weight, axis=1)).all()
 
 
 def test_a_shared_weight_is_stored_once():
@@ -62,3 +65,53 @@ def test_a_request_without_effect_is_a_warning(weight, target, warning):
     model = build(lambda b, x: b.MatMul(x, weight), X, quantize="int8", target=target)
     assert model.ops["MatMulInteger"] == 0
     assert any(warning in message for message in model.warnings)
+
+
+def with_exact_types(b, x):
+    with b.exact_types():
+        return b.MatMul(x, WEIGHT)
+
+
+@cases(
+    {
+        "exact types": (with_exact_types, X, X @ WEIGHT),
+        "a constant input": (lambda b, x: b.MatMul(b.constant(X), WEIGHT), X, X @ WEIGHT),
+        "fp64": (lambda b, x: b.MatMul(x, np.float64(WEIGHT)), np.float64(X), X @ WEIGHT),
+        "a batch of one matrix": (lambda b, x: b.MatMul(x, WEIGHT[None]), X, X @ WEIGHT[None]),
+        "no rows": (lambda b, x: b.MatMul(x, WEIGHT), X[:0], X[:0] @ WEIGHT),
+        "no columns": (lambda b, x: b.MatMul(x, WEIGHT[:, :0]), X, X @ WEIGHT[:, :0]),
+        "a weight that is an input": (
+            lambda b, x: b.MatMul(b.Neg(x), x),
+            WEIGHT[:, :128],
+            -WEIGHT[:, :128] @ WEIGHT[:, :128],
+        ),
+    }
+)
+def test_other_products_are_no_layers_and_stay_exact(case):
+    graph, x, expected = case
+    model = build(graph, x, quantize="int8", optimize=False)
+    assert (model.ops["MatMulInteger"], model.declined) == (0, [])
+    np.testing.assert_allclose(model(x), expected, rtol=1e-5, atol=1e-3)
+
+
+WIDE = Quantized((160, 256), (160, 1), bits=8)
+BLOCKS = Quantized((160, 128), (160, 4), bits=8)
+FRACTIONAL = Quantized((160, 128), (160, 1), bits=8, offsets="fractional")
+
+
+@cases(
+    {
+        "half of the inputs": (lambda b: b.slice(WIDE(b), 1, 128), WIDE.dense[:, 128:]),
+        "a scale for each block": (BLOCKS, BLOCKS.dense),
+        "fractional offsets": (FRACTIONAL, FRACTIONAL.dense),
+        "float codes": (
+            lambda b: compression.scaled(b, b.constant(HALF), b.constant([[2]], F32)),
+            2 * HALF,
+        ),
+    }
+)
+def test_codes_that_the_kernel_cannot_read_are_quantized_anew(case):
+    weight, dense = case
+    model = build(lambda b, x: linear(b, x, weight(b)), X, quantize="int8")
+    assert model.ops["MatMulInteger"] == 1
+    assert error(model(X), X @ dense.T) < 0.03

@@ -10,7 +10,9 @@ import onnxruntime
 
 from irsource.errors import Diagnostics
 from irsource.frontend import ReadOptions
+from onnxgen.ir.dtypes import F32, U8
 from onnxgen.output.writer import write
+from onnxgen.recipes.quantization import Quantization
 from relay2onnx import reference
 from relay2onnx.read import read
 from tests.support.relay_programs import convert, program_text
@@ -23,6 +25,14 @@ def codes(dtype, *shape, seed=0, limit=None):
     info = np.iinfo(dtype)
     low, high = (info.min, info.max) if limit is None else (max(info.min, -limit), limit)
     return np.random.default_rng([seed, *shape]).integers(low, high, shape, dtype, endpoint=True)
+
+
+def dequantize(b, q, scale=0.125, zero=100):
+    return Quantization(b.constant(scale, F32), b.constant(zero, F32)).dequantize(b, q)
+
+
+def quantize(b, x, scale=1, zero=128):
+    return Quantization(b.constant(scale, F32), b.constant(zero, F32)).quantize(b, x, U8)
 
 
 def interpreted(text, weights, inputs):
@@ -46,13 +56,13 @@ def kernels(model):
     return Counter(node.op_type for node in graph.node)
 
 
-def quantized(body, weights=None, *, steps=1, flexible=(), options=None, **inputs):
-    """The model, after checking that its result is within `steps` of the interpreter's."""
+def quantized(body, weights=None, *, levels=1, flexible=(), options=None, **inputs):
+    """The model, after checking that its result is within `levels` of the interpreter's."""
     weights = weights or {}
     text = program_text(body, flexible, **inputs, **weights)
     model = convert(text, weights, **{"quantize": "int8", **(options or {})})
     got, want = model(*inputs.values()), interpreted(text, weights, inputs)
     assert (got.dtype, got.shape) == (want.dtype, want.shape)
     assert len(np.unique(want)) > min(want.size // 4, 8), "the case saturates, so it shows nothing"
-    assert np.abs(got.astype(float) - want).max() <= steps
+    assert np.abs(got.astype(float) - want).max() <= levels
     return model

@@ -36,7 +36,7 @@ class Codes:
         return round(code) if -SLACK < code < 255 + SLACK and _is_whole(code) else None
 
     def restored(self, b: Builder, codes: Value, dtype: DType) -> Value | None:
-        """What other `codes` stand for, in `dtype`."""
+        """Dequantize other `codes` with this scale and offset, to `dtype`."""
         if dtype.kind == "f":
             zero = -self.offset / self.scale
             zero = round(zero) if abs(zero - round(zero)) < 1e-4 else zero
@@ -66,7 +66,7 @@ def is_byte(value: Value) -> bool:
 
 
 def unsigned(b: Builder, found: Traced) -> Traced:
-    """The same, with an int8 leaf moved to uint8."""
+    """The traced value with an int8 leaf converted to uint8."""
     if found.leaf.dtype != I8:
         return found
     leaf = b.BitwiseXor(b.cast(found.leaf, U8), 128)
@@ -93,7 +93,7 @@ def codes_of(b: Builder, found: Traced) -> Codes | None:
 def move_codes(b: Builder, node: Node) -> Value | None:
     """Select and copy the codes, not the numbers that they stand for."""
     result = node.output
-    if result.dtype == U8 or result.is_constant or len(node.outputs) > 1:
+    if result.dtype == U8 or len(node.outputs) > 1:
         return None
     if running_type(node.op, U8) != U8:
         return None
@@ -106,15 +106,17 @@ def move_codes(b: Builder, node: Node) -> Value | None:
     if len(parts) < len(data) or len({(part.scale, part.offset) for part in parts}) > 1:
         return None
     first, others = parts[0], node.inputs[len(data) :]
+    if node.op == "MaxPool" and first.scale < 0:
+        return None
+    if node.op == "Resize" and not _only_copies(node):
+        return None
     if node.op == "Pad" and node.attrs.get("mode", "constant") == "constant":
         fill = small_contents(node[2], 1) if node.optional(2) else np.zeros(())
         if fill is None or (code := first.code_of(fill.item())) is None:
             return None
         others = [node[1], b.constant(code, U8), node.optional(3)]
-    elif (node.op == "MaxPool" and first.scale < 0) or (
-        node.op == "Resize" and not _only_copies(node)
-    ):
-        return None
+    elif node.op == "Pad":
+        others = [node[1], None, node.optional(3)]  # The other modes have no use for a fill.
     moved = b.op(node.op, *(part.codes for part in parts), *others, **node.attrs)
     return first.restored(b, b.refine(moved, result.dims), result.dtype)
 

@@ -31,7 +31,7 @@ LARGEST_BIAS = 2.0**30
 
 @dataclass(frozen=True)
 class Layer:
-    """The product is `scale * sum((x - zero) * (kernel.codes - kernel.zero)) + offset`."""
+    """A product that equals `scale * sum((x - zero) * (kernel.codes - kernel.zero)) + offset`."""
 
     x: Value
     zero: int
@@ -79,7 +79,7 @@ def _constant_padding(pad: Node, order: Sequence[int]) -> tuple[list[int], int] 
 def _without_pad(
     b: Builder, x: Codes, attrs: dict[str, Any]
 ) -> tuple[Value, int, dict[str, Any]] | Declined:
-    """The input, its zero point and the attributes. The zero point is what the kernel pads with."""
+    """Fold a Pad into the convolution: its input, zero point (the fill) and attributes."""
     pads = attrs.get("pads") or [0] * 2 * (x.codes.rank - 2)
     pads_itself = any(pads) or attrs.get("auto_pad", "VALID") != "VALID"
     zero = x.code_of(0)
@@ -105,11 +105,11 @@ def per_channel(array: Array, x: Value, axis: int) -> Array | None:
 
 
 class Products:
-    """Layers that share a weight share its stored codes."""
+    """Emits the kernels for products. Layers that share a weight share its stored codes."""
 
     def __init__(self, b: Builder) -> None:
         self.b = b
-        self._kernels: dict[Hashable, Kernel | None] = {}
+        self._kernels: dict[Hashable, Kernel | Declined] = {}
 
     def quantized(self, node: Node, to_codes: Affine) -> Value | Declined:
         """One kernel for `round(to_codes(product))`, saturated to uint8."""
@@ -141,13 +141,15 @@ class Products:
         return b.reshape(as_qdq(b, "Gemm", [rows, *operands[1:]], {"transB": 1}), node.output.dims)
 
     def with_float_result(self, node: Node) -> Value | Declined:
-        """Sums in int32, which are then scaled."""
+        """The product as int32 sums that are then scaled, for a result that stays float."""
         if node.op == "ConvTranspose":
             return Declined("the runtime has no integer kernel for a transposed convolution")
         # ConvInteger unfolds all windows at once, and then is slower than the float kernel.
         is_wide = node.op == "Conv" and not is_pointwise(node)
         if not node.output.is_float or is_wide or not node[1].is_constant:
-            return Declined(f"its result goes to {_next_step(node)} before it is quantized again")
+            return Declined(
+                f"its result goes to {_next_operator(node)} before it is quantized again"
+            )
         # Before ONNX Runtime 1.24, ConvInteger takes uint8 weights only.
         if isinstance(layer := self._layer(node, unsigned=node.op == "Conv"), Declined):
             return layer
@@ -194,13 +196,15 @@ class Products:
         key = weight, is_conv, weight_zero[0], largest, None if silent is None else silent.tobytes()
         if key not in self._kernels:
             self._kernels[key] = as_kernel(b, matrix, weight_zero[0], largest, silent)
-        if (kernel := self._kernels[key]) is None or not np.isfinite(bias).all():
-            return Declined("its weights are not all finite")
+        if isinstance(kernel := self._kernels[key], Declined):
+            return kernel
+        if not np.isfinite(bias).all():
+            return Declined("its bias is not finite")
         offset = bias + (x.scale * zero + x.offset) * kernel.scale * kernel.sums
         return Layer(codes, zero, kernel, x.scale * kernel.scale, offset, attrs)
 
 
-def _next_step(node: Node) -> str:
+def _next_operator(node: Node) -> str:
     """The first user that is not a view, a scale, a shift or a limit."""
     value = node.output
     while value.has_one_user and (user := value.users[0]).outputs:
@@ -223,9 +227,9 @@ def kernel_operands(
         # A shift takes ties up, and the kernel to even. With no zero point all results that count
         # are positive, so a slightly larger scale takes them up too.
         offset, zeros = (units - 0.5) * scale, np.zeros(1)
-        tilt = 1 + 2.0**-21
+        nudge = 1 + 2.0**-21
     else:
-        zeros, tilt = np.arange(256.0), 1
+        zeros, nudge = np.arange(256.0), 1
     wanted = offset - zeros[:, None]
     biases = np.clip(np.rint(wanted / scale), -LARGEST_BIAS, LARGEST_BIAS)
     errors = np.abs(biases * scale - wanted).max(1)
@@ -233,7 +237,7 @@ def kernel_operands(
     y_zero = int(np.argmin(errors + 1e-9 * np.abs(wanted).mean(1)))
     if errors[y_zero] > 0.5:
         return Declined("its bias does not fit the kernel's int32 bias")
-    scales = tilt * (scale[0] if (scale == scale[0]).all() else scale)
+    scales = nudge * (scale[0] if (scale == scale[0]).all() else scale)
     one = b.constant(1, F32)
     return [
         *(x, one, b.constant(zero, U8)),

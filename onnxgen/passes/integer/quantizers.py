@@ -1,4 +1,4 @@
-"""Computes what a quantizer gives with the kernel that suits the operator before it."""
+"""Fuses a quantizer into the operator before it, as that operator's integer kernel."""
 
 from __future__ import annotations
 
@@ -34,7 +34,10 @@ _SATURATE = Affine.of(low=0, high=255)
 
 @dataclass(frozen=True)
 class Quantizer:
-    """`product` gives the uint8 result of a product, or None if no kernel takes it."""
+    """Rewrites the nodes that round and saturate to bytes.
+
+    `product` gives the uint8 result of a product, or None if no kernel takes it.
+    """
 
     b: Builder
     product: Callable[[Node, Affine], Value | None]
@@ -83,12 +86,15 @@ class Quantizer:
         return self.b.Sub(x, offset) if offset else x
 
     def _provably_within(self, codes: Value, largest: float) -> Value:
-        """Adds a Clip that changes nothing, where only that shows users that int8 holds them."""
+        """Add a redundant Clip where range analysis cannot otherwise prove the codes fit int8."""
         is_unclear = largest <= 127 < value_range(codes)[1]
         return self.b.Clip(codes, 0, 127) if is_unclear else codes
 
     def _traced(self, value: Value, to_codes: Affine) -> Traced:
-        """Up to bytes if they are there; otherwise nothing is computed twice."""
+        """Trace `value` back to a tensor of bytes, if it comes from one.
+
+        Otherwise stop at the first value with other users, so that nothing is computed twice.
+        """
         found = trace(value, to_codes)
         return found if is_byte(found.leaf) else trace(value, to_codes, unshared=True)
 
@@ -140,7 +146,7 @@ class Quantizer:
         return b.Add(x, b.constant(mapping.offset, F32)) if mapping.offset.any() else x
 
     def _requantized(self, found: Traced) -> Value:
-        """Codes from other codes. A scale for each channel makes it a depthwise convolution."""
+        """Requantize codes. With a scale for each channel, that is a depthwise convolution."""
         b, x, scale, offset = self.b, found.leaf, found.map.scale, found.map.offset
         if (np.abs(scale - 1) * 255 + np.abs(offset) < 0.49).all():
             return x
@@ -178,7 +184,7 @@ class Quantizer:
         return self._quantized(self.b.Add(x, y), Affine(offset=to_codes.offset))
 
     def _added(self, first: Codes, second: Codes, offset: float) -> Value:
-        """The kernel takes three whole zero points, so search for those that give the offset."""
+        """A sum in the form of QLinearAdd, with the three zero points that best give `offset`."""
         zeros = np.arange(256)
         total = offset + first.offset + second.offset
         wanted: Array = total + first.scale * zeros[:, None] + second.scale * zeros

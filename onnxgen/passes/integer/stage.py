@@ -18,7 +18,7 @@ from onnxgen.rewriting.rules import Declined, rule
 from onnxgen.semantics.quantization import QUANTIZATION_OPS, QUANTIZE
 
 FUSION = "integer_layer"
-HINT = "--quantize int8 would run the quantized layers in integer kernels, to within a step"
+HINT = "--quantize int8 would run the quantized layers in integer kernels, to within one level"
 _MARKS = QUANTIZATION_OPS | {"ConvInteger", "MatMulInteger"}
 # With fewer multiplications than this, a model is quick whatever the flags.
 LEAST_HINTED_WORK = 1 << 22
@@ -26,7 +26,7 @@ LEAST_HINTED_WORK = 1 << 22
 
 @dataclass(frozen=True)
 class Selected:
-    """`layers` counts the products that run in an integer kernel."""
+    """What the stage did. `layers` counts the products that run in an integer kernel."""
 
     changed: bool = False
     layers: int = 0
@@ -73,7 +73,7 @@ def select_integer_kernels(rewriter: Rewriter) -> Selected:
 
     @rule(*PRODUCTS, "ConvTranspose")
     def sum_in_integers(b: Builder, node: Node) -> Value | None:
-        """For the products that no quantizer follows."""
+        """Give an integer kernel to a product that no quantizer follows."""
         if node not in left:
             return None
         outcome = products.with_float_result(node)

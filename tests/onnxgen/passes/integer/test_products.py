@@ -4,10 +4,12 @@ import numpy as np
 import pytest
 from onnx import TensorProto
 
+from onnxgen.ir.dtypes import F32, I32
 from tests.support import mil_programs as mil
-from tests.support.graphs import normal
-from tests.support.quantized import FLOAT_PRODUCTS, codes, kernels, quantized
+from tests.support.graphs import build, normal
+from tests.support.quantized import FLOAT_PRODUCTS, codes, dequantize, kernels, quantize, quantized
 from tests.support.relay_programs import convert, program_text
+from tests.support.rewrites import cases, first_rows
 
 BIAS, SCALES = codes(np.int32, 8, limit=9000), np.linspace(0.001, 0.003, 8, dtype=np.float32)
 NHWC = 'data_layout="NHWC", kernel_layout="HWIO", out_dtype="int32"'
@@ -52,7 +54,7 @@ def stored_types(model):
 
 @pytest.mark.parametrize("target", ["cpu", "portable"])
 @pytest.mark.parametrize("body", [TFLITE, PYTORCH, CANONICAL, LEGALIZED, SHIFTED, FAKE_QUANTIZED])
-def test_every_spelling_of_a_layer_becomes_one_kernel(body, target):
+def test_every_form_of_a_layer_becomes_one_kernel(body, target):
     x, w = (LAST, HWIO) if "NHWC" in body else (FIRST, OIHW)
     weights = used(body, w=w, b=BIAS, s=SCALES)
     model = quantized(body, weights, x=x, options={"target": target})
@@ -71,7 +73,7 @@ def test_other_options_and_flexible_sizes(options):
 
 def test_without_the_flag_the_result_is_exact():
     weights = {"w": HWIO, "b": BIAS, "s": SCALES}
-    model = quantized(TFLITE, weights, x=LAST, steps=0, options={"quantize": None})
+    model = quantized(TFLITE, weights, x=LAST, levels=0, options={"quantize": None})
     assert "QLinearConv" not in kernels(model)
 
 
@@ -137,7 +139,7 @@ def test_dense_and_batch_matmul():
 def test_layers_that_share_a_weight_store_it_once():
     step = 'qnn.requantize(qnn.dense({}, %w, 0, 0, 1f, 1f), 1f, 0, 900f, 0, out_dtype="int8")'
     body, w = step.format(step.format("%x")), codes(np.int8, 96, 96)
-    model = quantized(body, {"w": w}, x=codes(np.int8, 3, 96), steps=2)
+    model = quantized(body, {"w": w}, x=codes(np.int8, 3, 96), levels=2)
     assert model.ops["Gemm"] == 2
     assert model.file_bytes < 1.5 * w.size
 
@@ -204,7 +206,7 @@ def test_a_large_quantized_network_gets_a_hint():
 def test_a_shift_keeps_its_ties():
     body = SHIFTED.replace("256), 9", "4), 3").replace("nn.relu", "")
     weights = {"w": codes(np.int8, 3, 3, 4, 8, limit=1), "b": codes(np.int32, 8, limit=50)}
-    assert kernels(quantized(body, weights, x=LAST, steps=0))["QLinearConv"] == 1
+    assert kernels(quantized(body, weights, x=LAST, levels=0))["QLinearConv"] == 1
 
 
 def test_a_clipped_result_that_is_also_used_as_int32():
@@ -217,3 +219,127 @@ def test_a_clipped_result_that_is_also_used_as_int32():
       cast(clip(%3, a_min=-127f, a_max=127f), dtype="int8")"""
     ran = kernels(quantized(body, {"w": codes(np.int8, 3, 3, 4, 4)}, x=normal(1, 5, 5, 4)))
     assert (ran["QuantizeLinear"], ran["QLinearConv"], ran["QLinearAdd"]) == (1, 1, 1), ran
+
+
+def test_integer_weights_that_are_wider_than_a_byte_do_not_wrap():
+    body = layer('nn.dense(cast(%x, dtype="int16"), %w, out_dtype="int32")')
+    x, w = codes(np.uint8, 5, 24), codes(np.int16, 8, 24, limit=1000)
+    model = quantized(body, {"w": w}, x=x)
+    np.testing.assert_allclose(model(x), x.astype(I32) @ w.T / 32768 + 128, atol=0.51)
+    assert ["do not fit" in reason for reason in model.declined] == [True]
+
+
+Q = codes(np.uint8, 2, 24, 24) | 1
+X, FLOATS = (Q - 100.0) / 8, normal(2, 24, 24) / 4
+W, CODES, COLUMNS = normal(24, 24) / 4, codes(np.int8, 24, 24), np.arange(1, 25, dtype=F32)
+INFINITE = np.where(COLUMNS == 1, np.inf, COLUMNS)
+
+
+def pointwise(b, x, weight, bias=None):
+    weight = b.constant(weight) if isinstance(weight, np.ndarray) else weight
+    return b.Conv(x, b.unsqueeze(weight, [2]), bias)
+
+
+def check_declined(graph, expected, reason, atol):
+    """`graph` takes the codes Q, what they stand for, and a float input."""
+    model = build(
+        lambda b, q, y: graph(b, q, dequantize(b, q), y), Q, FLOATS, quantize="int8", optimize=False
+    )
+    assert reason in model.declined[0]
+    np.testing.assert_allclose(model(Q, FLOATS), expected, atol=atol)
+
+
+@cases(
+    {
+        "a float factor": (lambda b, q, x, y: b.MatMul(x, y), X @ FLOATS, "is not quantized"),
+        "a batch of weights": (lambda b, q, x, y: b.MatMul(x, FLOATS), X @ FLOATS, "one matrix"),
+        "an empty weight": (lambda b, q, x, y: b.MatMul(x, W[:, :0]), X[..., :0], "not a constant"),
+        "a weight that is an input": (
+            lambda b, q, x, y: pointwise(b, x, b.Gather(y, 0)),
+            FLOATS[0] @ X,
+            "weight is not a constant",
+        ),
+        "a weight of unknown size": (
+            lambda b, q, x, y: b.MatMul(x, first_rows(b, b.constant(W), 24)),
+            X @ W,
+            "weight is not a constant",
+        ),
+        "a zero point for each column": (
+            lambda b, q, x, y: b.Mul(
+                b.cast(b.MatMulInteger(b.Div(q, 2), CODES, None, np.int8(COLUMNS)), F32), 0.002
+            ),
+            Q // 2 @ (CODES - COLUMNS) * 0.002,
+            "zero point is not a constant",
+        ),
+        "an infinite bias": (
+            lambda b, q, x, y: pointwise(b, x, W, INFINITE),
+            W @ X + INFINITE[:, None],
+            "finite",
+        ),
+        "an infinite weight": (
+            lambda b, q, x, y: b.MatMul(x, np.diag(INFINITE)),
+            X * INFINITE,
+            "finite",
+        ),
+        "two activations, and a scale for each column": (
+            lambda b, q, x, y: b.Div(b.MatMul(x, x), 10 * COLUMNS),
+            X @ X / (10 * COLUMNS),
+            "no single scale",
+        ),
+        "two activations, and a scale of zero": (
+            lambda b, q, x, y: b.Mul(b.MatMul(x, x), 0.0),
+            0 * X,
+            "no single scale",
+        ),
+    }
+)
+def test_a_product_that_no_kernel_takes_is_quantized_afterwards(case):
+    graph, expected, reason = case
+    check_declined(
+        lambda b, *inputs: quantize(b, graph(b, *inputs)),
+        (expected + 128).clip(0, 255),
+        reason,
+        0.51,
+    )
+
+
+@cases(
+    {
+        "int32 sums": (lambda b, q, x, y: b.MatMulInteger(q, Q[0]), Q.astype(I32) @ Q[0]),
+        "a float factor": (lambda b, q, x, y: b.MatMul(x, y), X @ FLOATS),
+    }
+)
+def test_a_product_that_is_an_output_stays_as_it_is(case):
+    check_declined(*case, "its result goes to an output", 1e-4)
+
+
+def check_layer(graph, expected):
+    model = build(
+        lambda b, q: quantize(b, graph(b, dequantize(b, q))), Q, quantize="int8", optimize=False
+    )
+    np.testing.assert_allclose(model(Q), (expected + 128).clip(0, 255), atol=1)
+    return model
+
+
+def test_biases_beyond_int32_are_added_after_the_kernel():
+    w, bias = 1e-5 * np.sign(W), 9 * COLUMNS - 110
+    assert "QLinearConv" not in kernels(
+        check_layer(lambda b, x: pointwise(b, x, w, bias), w @ X + bias[:, None])
+    )
+
+
+def test_a_pad_that_crops_is_no_padding_of_the_convolution():
+    model = check_layer(lambda b, x: pointwise(b, b.Pad(x, [0, 0, -2, 0, 0, 0]), W), W @ X[..., 2:])
+    assert (model.ops["Pad"], kernels(model)["QLinearConv"]) == (1, 1)
+
+
+def test_a_weight_without_a_stated_scale_gets_a_new_one():
+    w = normal(24, 400) / 4
+    model = check_layer(lambda b, x: b.MatMul(x, b.Neg(b.constant(w))), X @ -w)
+    assert kernels(model)["QGemm"] == 1
+
+
+def test_a_float_product_in_a_quantized_network_is_not_reported():
+    model = build(lambda b, x: quantize(b, b.MatMul(x, W)), FLOATS, quantize="int8", optimize=False)
+    assert not any("quantized" in reason for reason in model.declined)
+    np.testing.assert_allclose(model(FLOATS), FLOATS @ W + 128, atol=0.51)

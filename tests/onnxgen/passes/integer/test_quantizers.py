@@ -3,8 +3,10 @@
 import numpy as np
 import pytest
 
-from tests.support.graphs import normal
-from tests.support.quantized import codes, kernels, quantized
+from onnxgen.ir.dtypes import F32, I32
+from tests.support.graphs import build, normal
+from tests.support.quantized import codes, dequantize, kernels, quantize, quantized
+from tests.support.rewrites import cases
 
 TYPES = pytest.mark.parametrize("dtype", [np.int8, np.uint8])
 
@@ -49,7 +51,7 @@ def test_pools_joins_and_views_work_on_the_codes():
         pool_size=[2, 2]);
       %2 = nn.upsampling(concatenate((%1, %1), axis=1), scale_h=2f, scale_w=2f);
       qnn.quantize(nn.relu(transpose(%2, axes=[0, 3, 1, 2])), 0.02f, 3, out_dtype="int8")"""
-    ran = kernels(quantized(body, x=normal(1, 4, 6, 6), steps=0))
+    ran = kernels(quantized(body, x=normal(1, 4, 6, 6), levels=0))
     assert ran["QuantizeLinear"] == 1
     assert not {"DequantizeLinear", "Mul"} & set(ran)
 
@@ -88,7 +90,7 @@ def test_a_batch_norm_in_integers_is_a_depthwise_kernel(shape):
 )
 def test_wrapping_truncating_and_coarse_rounding_are_kept(body):
     source = 'qnn.quantize(%y, 0.03f, 0, out_dtype="int8")'
-    quantized(f"%x = {source}; {body}".replace("%x", "%0"), y=normal(400), steps=0)
+    quantized(f"%x = {source}; {body}".replace("%x", "%0"), y=normal(400), levels=0)
 
 
 @pytest.mark.parametrize(
@@ -103,3 +105,65 @@ def test_what_has_no_kernel_for_bytes(middle):
     body = f"""%0 = qnn.dequantize(%x, 0.02f, 99);
       qnn.quantize({middle}, 0.02f, 99, out_dtype="uint8")"""
     quantized(body, {"c": normal(6, 1, 1)} if "%c" in body else {}, x=codes(np.uint8, 2, 6, 4, 4))
+
+
+Q, FLOATS = codes(np.uint8, 1, 2, 20, 4), 200 * normal(1, 2, 20, 4)
+WHOLE, COLUMNS = FLOATS.astype(I32), np.float32([3, 4, 5, 6])
+ROWS = codes(np.int32, 3, 1, 1, 1, limit=99)
+
+
+@cases(
+    {
+        "halves": (lambda b, x: b.Mul(b.Round(x), 0.5), FLOATS, FLOATS.round() / 2, (0, 99)),
+        "nothing is rounded": (lambda b, x: x, WHOLE, WHOLE, (0, 99)),
+        "below int8": (lambda b, x: b.Round(x), FLOATS, FLOATS.round(), (-200, 0)),
+        "above uint8": (lambda b, x: b.Round(x), FLOATS, FLOATS.round(), (0, 300)),
+    }
+)
+def test_a_shared_clip_that_is_no_quantizer_stays_exact(case):
+    before, x, unclipped, limits = case
+
+    def graph(b, x, q):
+        clipped = b.Clip(before(b, x), *limits)
+        return [clipped, b.Abs(clipped), dequantize(b, q)]
+
+    model = build(graph, x, Q, quantize="int8", optimize=False)
+    assert model.ops["QuantizeLinear"] == 0
+    np.testing.assert_array_equal(model(x, Q)[0], unclipped.clip(*limits))
+
+
+@cases(
+    {
+        "a constant": (lambda b, q, y, n: (q, ROWS), Q + ROWS, 3),
+        "floats": (lambda b, q, y, n: (b.cast(q, F32), y), Q + FLOATS, 3),
+        "a clipped term": (lambda b, q, y, n: (q, b.Clip(n, -99, 99)), Q + WHOLE.clip(-99, 99), 3),
+        "a scale for each column": (
+            lambda b, q, y, n: (q, b.BitwiseAnd(n, 63)),
+            Q + (WHOLE & 63),
+            COLUMNS,
+        ),
+    }
+)
+def test_a_sum_that_no_kernel_takes_is_quantized_afterwards(case):
+    terms, total, scale = case
+    sums = []
+
+    def graph(b, q, y, n):
+        sums.append(b.Add(*terms(b, b.cast(q, I32), y, n)))
+        return quantize(b, sums[0], scale)
+
+    model = build(graph, Q, FLOATS, WHOLE, quantize="int8", optimize=False)
+    assert sums[0].node.alive
+    np.testing.assert_allclose(
+        model(Q, FLOATS, WHOLE), (total / scale + 128).clip(0, 255), atol=0.51
+    )
+
+
+def test_a_pool_with_indices_runs_once():
+    def graph(b, x):
+        pooled, indices = b.multi("MaxPool", x, outputs=2, kernel_shape=[20, 4])
+        return [quantize(b, pooled, 8), indices]
+
+    model = build(graph, FLOATS, quantize="int8")
+    assert model.ops["MaxPool"] == 1
+    np.testing.assert_allclose(model(FLOATS)[0][..., 0, 0], FLOATS.max((2, 3)) / 8 + 128, atol=0.51)

@@ -5,10 +5,9 @@ Each rule names the fault and the releases that have it, so that it can go when 
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-
 import numpy as np
 
+from onnxgen.analysis.algebra import scalar_of
 from onnxgen.building.builder import Builder
 from onnxgen.ir import dims as d
 from onnxgen.ir.dtypes import F16, F32, I32, I64, is_lossless
@@ -17,72 +16,9 @@ from onnxgen.passes.rotary import SWAP_HEADS_AND_SEQUENCE
 from onnxgen.recipes.windows import pad_spatial
 from onnxgen.rewriting.rules import rule
 from onnxgen.semantics.evaluation import small_contents
-from onnxgen.semantics.operators import LAYOUT, REDUCTIONS, VIEWS
+from onnxgen.semantics.operators import VIEWS
 from onnxgen.targets.attention import join_heads
-
-# Beside a number of this size, an absolute error of 1e-7 is harmless.
-_SMALL = 1e-3
-# A tiny operand gives a tiny result.
-_KEEP_TINY = (LAYOUT | REDUCTIONS) | {
-    *("Abs", "Cast", "Clip", "Div", "Max", "Min", "Mul", "Neg", "Relu"),
-    *("AveragePool", "CumSum", "GlobalAveragePool", "GlobalMaxPool", "MaxPool", "Resize"),
-    *("ScatterElements", "ScatterND"),
-}
-# These rank tiny numbers or enlarge them.
-_EXPOSE_TINY = frozenset(
-    {"ArgMax", "ArgMin", "Hardmax", "NonMaxSuppression", "NonZero", "Sign", "TopK", "Unique"}
-    | {"Log", "LpNormalization", "Pow", "Reciprocal", "ReduceLogSum", "Sqrt"}
-)
-_COMPARISONS = frozenset({"Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual"})
-
-
-def _magnitude(x: Value) -> float | None:
-    """The largest absolute value of a small constant."""
-    array = small_contents(x, 4096)
-    return None if array is None else float(np.abs(array).max(initial=0))
-
-
-def _exposes_tiny(user: Node, index: int) -> bool:
-    if user.op in _EXPOSE_TINY or (user.op, index) == ("Div", 1):
-        return True
-    if user.op not in ("Div", "Mul", *_COMPARISONS):
-        return False
-    other = _magnitude(user[1 - index])
-    if user.op == "Mul":
-        return other is not None and other > 1 / _SMALL
-    return user.op != "Div" if other is None else other < _SMALL
-
-
-def _keeps_tiny(user: Node, index: int) -> bool:
-    """Also true of `1 - p` and `p + epsilon`, which come before a logarithm."""
-    if user.op not in ("Add", "Sub"):
-        return user.op in _KEEP_TINY
-    other = _magnitude(user[1 - index])
-    return other is not None and (other < _SMALL or (user.op, other) == ("Sub", 1))
-
-
-def _uses_while_tiny(start: Value) -> Iterator[tuple[Node, int]]:
-    pending, seen = [start], {start}
-    while pending:
-        for user, index in pending.pop().uses:
-            yield user, index
-            if _keeps_tiny(user, index):
-                found = [x for x in user.outputs if x.is_float and x not in seen]
-                seen.update(found)
-                pending += found
-
-
-@rule("Sigmoid")
-def keep_small_sigmoids(b: Builder, node: Node) -> Value | None:
-    """In every release, the CPU's Sigmoid is only right to 1e-7, and is 0 from -18 down.
-
-    1 / (1 + exp(-x)) is slower, so it is used only before a ranking, a logarithm or the like.
-    """
-    if node.output.dtype != F32:
-        return None
-    if not any(_exposes_tiny(*use) for use in _uses_while_tiny(node.output)):
-        return None
-    return b.Reciprocal(b.Add(b.Exp(b.Mul(node[0], -1)), 1))
+from onnxgen.targets.tiny_values import keep_small_sigmoids
 
 
 @rule("Pad")
@@ -174,7 +110,7 @@ def reverse_at_least_one(b: Builder, node: Node) -> Value | None:
     x, lengths = node.operands
     cast, known = lengths.node, small_contents(lengths, 4096)
     clip = cast[0].node if cast and cast.op == "Cast" else None
-    is_clipped = clip is not None and clip.op == "Clip" and _magnitude(clip[1]) == 1
+    is_clipped = clip is not None and clip.op == "Clip" and scalar_of(clip[1]) == 1
     if x.size == 0 or is_clipped or (known is not None and known.all()):
         return None
     return b.ReverseSequence(x, b.cast(b.Clip(b.cast(lengths, I32), 1), I64), **node.attrs)

@@ -10,6 +10,7 @@ from onnxgen.targets.backend import Backend
 from onnxgen.targets.cuda import fusions, legalize
 from onnxgen.targets.cuda.attention import packed_attention
 from onnxgen.targets.opsets import LOST_ON_CUDA
+from onnxgen.targets.tiny_values import keep_small_softplus
 
 
 def backend(options: CompileOptions) -> Backend:
@@ -24,6 +25,6 @@ def backend(options: CompileOptions) -> Backend:
             dtype=None, takes_bias=False, is_fast_at_8_bits=True, gathers=False
         ),
         late_fusions=[fusions.RULES],
-        legalization=[*quantization.EXACT, *legalize.RULES],
+        legalization=[*quantization.EXACT, keep_small_softplus, *legalize.RULES],
         fallbacks=legalize.fallbacks,
     )

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from itertools import pairwise
 
 import numpy as np
 
@@ -17,6 +16,7 @@ from onnxgen.building.builder import Builder
 from onnxgen.ir.dims import Dim, Dims, differ, product
 from onnxgen.ir.dtypes import BOOL, F16, F32, U8
 from onnxgen.ir.graph import FUSED, Node, Value
+from onnxgen.passes.attention.bias_size import bias_size
 from onnxgen.passes.attention.match import ABSORBING, Bias, Fill, Match, find_attention
 from onnxgen.rewriting.rules import Declined, rule
 from onnxgen.semantics.evaluation import small_contents
@@ -94,10 +94,22 @@ def _objection(
     fills = [mask.number for mask in match.masks if isinstance(mask, Fill)]
     if not all(number <= MASKED for number in fills):
         return Declined(f"masked scores become {max(fills):g}, which still has weight")
-    for earlier, later in pairwise(match.masks):
-        if isinstance(earlier, Fill) and isinstance(later, Bias) and earlier.number > ABSORBING:
-            return Declined("a second mask could give weight back to the masked scores")
+    if not all(_stays_apart_from_biases(match, number) for number in fills):
+        return Declined("a second mask could give weight back to the masked scores")
     return None
+
+
+def _stays_apart_from_biases(match: Match, fill: float) -> bool:
+    """Whether adding `fill` to scores does what replacing them does, whatever the biases hold.
+
+    Where an added mask lowers all the other keys of a query as far, the filled keys get weight
+    again. The source weighs them alike, but a kernel would still see their scores.
+    """
+    if fill <= ABSORBING and not match.zeroed:
+        return True
+    biases = [mask for mask in match.masks if isinstance(mask, Bias)]
+    reach = sum(abs(bias.scale) * bias_size(bias.value, LARGEST_MASK_READ) for bias in biases)
+    return reach < -max(fill, ABSORBING) / 2
 
 
 class _Heads:

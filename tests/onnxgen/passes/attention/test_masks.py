@@ -189,3 +189,66 @@ def test_an_infinite_fill_after_a_bias_weighs_all_alike_where_no_key_is_left(tar
     want = attend(Q, K, V, lambda s: np.where(KEPT, s + bias, -1e30))
     model = build(graph, Q, K, V, KEPT, target=target)
     np.testing.assert_allclose(model(Q, K, V, KEPT), want, atol=1e-5)
+
+
+# With the last three keys padded, the last query has no key left in its window.
+WINDOW = np.abs(np.arange(KEYS) - np.arange(QUERIES)[:, None] - 2) <= 1
+UNPADDED = (np.arange(KEYS) < KEYS - 3).astype(np.int32)
+LOWEST = float(np.finfo(F32).min)
+
+
+@TARGETS
+@pytest.mark.parametrize("is_filled_first", [False, True])
+@pytest.mark.parametrize(
+    ("added", "fill", "fuses"),
+    [
+        (-1e4, -1e4, False),
+        (-1e9, -1e4, False),
+        (LOWEST, -1e9, False),
+        (-3, -1e4, True),
+        (-1e4, -1e9, True),
+        (-1e4, LOWEST, True),
+    ],
+)
+def test_a_row_that_two_masks_hide_together(added, fill, fuses, is_filled_first, target):
+    def masked(scores, mask, add, where):
+        if is_filled_first:
+            return add(where(WINDOW, scores, fill), mask)
+        return where(WINDOW, add(scores, mask), fill)
+
+    def graph(b, q, k, v, unpadded):
+        mask = b.Mul(b.Sub(1.0, b.cast(unpadded, F32)), added)
+        return plain(b, q, k, v, edit=lambda s: masked(s, mask, b.Add, b.Where))
+
+    model = build(graph, Q, K, V, UNPADDED, target=target)
+    assert kernels(model) == fuses
+    want = attend(Q, K, V, lambda s: masked(s, (1 - UNPADDED) * added, np.add, np.where))
+    # Beside 1e4, fp32 rounds a score to steps of 1e-3.
+    np.testing.assert_allclose(model(Q, K, V, UNPADDED), want, atol=3e-3)
+
+
+@pytest.mark.parametrize("number", [-1e4, LOWEST])
+def test_two_masks_of_which_one_is_applied_again_after_the_softmax(number):
+    def graph(b, q, k, v, mask):
+        edits = {
+            "edit": lambda scores: b.Where(WINDOW, b.Add(scores, mask), number),
+            "after": lambda weights: b.Where(WINDOW, weights, 0.0),
+        }
+        return plain(b, q, k, v, **edits)
+
+    mask = np.where(UNPADDED, 0, number).astype(F32)
+    want = attend(Q, K, V, lambda s: np.where(WINDOW, s + mask, number), lambda w: w * WINDOW)
+    np.testing.assert_allclose(build(graph, Q, K, V, mask)(Q, K, V, mask), want, atol=3e-3)
+
+
+def test_a_position_bias_from_a_table_is_no_second_mask():
+    table, places = normal(9), np.arange(QUERIES * KEYS).reshape(QUERIES, KEYS) % 9
+
+    def graph(b, q, k, v, places):
+        bias = b.Div(b.Gather(table, places), 2.0)
+        return plain(b, q, k, v, edit=lambda scores: b.Where(KEPT, b.Add(scores, bias), -1e4))
+
+    model = build(graph, Q, K, V, places)
+    assert kernels(model) == 1
+    want = attend(Q, K, V, lambda scores: np.where(KEPT, scores + table[places] / 2, -1e4))
+    np.testing.assert_allclose(model(Q, K, V, places), want, atol=1e-5)

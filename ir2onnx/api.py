@@ -2,22 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import ExitStack
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Unpack
 
 from ir2onnx.error_handling import python_call
 from ir2onnx.options import (
-    InputShapes,
+    InspectKeywords,
+    Keywords,
     Limit,
-    MissingWeights,
     PathLike,
     Provider,
     SessionOptions,
     Settings,
     as_path,
 )
-from onnxgen.options import IoPrecision, Precision, Quantize, Target
+from ir2onnx.results import Inspection
 
 if TYPE_CHECKING:
     import onnx
@@ -29,22 +29,7 @@ if TYPE_CHECKING:
 def convert(
     source: PathLike,
     output: PathLike | None = None,
-    *,
-    weights: PathLike | None = None,
-    missing_weights: MissingWeights = "error",
-    input_shape: InputShapes | None = None,
-    function: str | Sequence[str] | None = None,
-    outputs: Sequence[str] | None = None,
-    partial: bool = False,
-    cut_inputs: Sequence[str] | None = None,
-    target: Target = "portable",
-    precision: Precision | None = None,
-    io_precision: IoPrecision = "source",
-    opset: int | None = None,
-    quantize: Quantize | None = None,
-    optimize: bool = True,
-    split_states: bool = False,
-    expand_weights: bool = False,
+    **options: Unpack[Keywords],
 ) -> onnx.ModelProto:
     """Convert a Core ML model or a Relay text. The keywords are the flags of `ir2onnx convert`.
 
@@ -54,19 +39,7 @@ def convert(
     from ir2onnx.conversion import converted_model
 
     with python_call() as diagnostics:
-        reading = (weights, missing_weights, input_shape, function, outputs, partial)
-        settings = Settings(
-            *reading,
-            target,
-            precision,
-            io_precision,
-            opset,
-            quantize,
-            optimize,
-            split_states=split_states,
-            expand_weights=expand_weights,
-            cut_inputs=cut_inputs,
-        )
+        settings = Settings.of(options)
         path = None if output is None else as_path(output, "output")
         return converted_model(as_path(source, "source"), path, settings, diagnostics)
 
@@ -76,63 +49,30 @@ def load(
     provider: Provider = "cpu",
     *,
     threads: int | None = None,
-    weights: PathLike | None = None,
-    missing_weights: MissingWeights = "error",
-    input_shape: InputShapes | None = None,
-    function: str | Sequence[str] | None = None,
-    outputs: Sequence[str] | None = None,
-    partial: bool = False,
-    cut_inputs: Sequence[str] | None = None,
-    target: Target | None = None,
-    precision: Precision | None = None,
-    io_precision: IoPrecision = "source",
-    opset: int | None = None,
-    quantize: Quantize | None = None,
-    optimize: bool = True,
-    split_states: bool = False,
-    expand_weights: bool = False,
+    **options: Unpack[Keywords],
 ) -> Session:
     """A callable model. A source is converted first, by default for the provider's target."""
     from ir2onnx.sessions.functions import open_functions
     from ir2onnx.sessions.session import Session
 
     with python_call() as diagnostics, ExitStack() as cleanup:
-        path, options = as_path(source_or_onnx, "source_or_onnx"), SessionOptions(provider, threads)
-        reading = (weights, missing_weights, input_shape, function, outputs, partial)
-        settings = Settings(
-            *reading,
-            target,
-            precision,
-            io_precision,
-            opset,
-            quantize,
-            optimize,
-            split_states=split_states,
-            expand_weights=expand_weights,
-            cut_inputs=cut_inputs,
-        )
-        functions = cleanup.enter_context(open_functions(path, settings, options, diagnostics))
+        path, running = as_path(source_or_onnx, "source_or_onnx"), SessionOptions(provider, threads)
+        settings = Settings.of(options)
+        functions = cleanup.enter_context(open_functions(path, settings, running, diagnostics))
         return Session(functions, cleanup.pop_all())
 
 
 def inspect(
     source: PathLike,
     *,
-    weights: PathLike | None = None,
-    input_shape: InputShapes | None = None,
-    function: str | None = None,
-    outputs: Sequence[str] | None = None,
-    partial: bool = False,
-    cut_inputs: Sequence[str] | None = None,
     save_weights: PathLike | None = None,
-) -> dict[str, Any]:
+    **options: Unpack[InspectKeywords],
+) -> Inspection:
     """What `ir2onnx inspect --json` prints about a source. No weights are needed."""
     from ir2onnx.sources.inspection import inspect_source
 
     with python_call() as diagnostics:
-        settings = Settings(
-            weights, "error", input_shape, function, outputs, partial, cut_inputs=cut_inputs
-        )
+        settings = Settings.of(options, InspectKeywords)
         export = None if save_weights is None else as_path(save_weights, "save_weights")
         return inspect_source(as_path(source, "source"), settings, diagnostics, export)
 
@@ -149,21 +89,7 @@ def verify(
     min_snr: Limit = None,
     junit: PathLike | None = None,
     html: PathLike | None = None,
-    weights: PathLike | None = None,
-    missing_weights: MissingWeights = "error",
-    input_shape: InputShapes | None = None,
-    function: str | None = None,
-    outputs: Sequence[str] | None = None,
-    partial: bool = False,
-    cut_inputs: Sequence[str] | None = None,
-    target: Target | None = None,
-    precision: Precision | None = None,
-    io_precision: IoPrecision = "source",
-    opset: int | None = None,
-    quantize: Quantize | None = None,
-    optimize: bool = True,
-    split_states: bool = False,
-    expand_weights: bool = False,
+    **options: Unpack[Keywords],
 ) -> Report:
     """Compare a conversion, or the ONNX file `model`, with the interpreter or with `expected`.
 
@@ -176,22 +102,10 @@ def verify(
         from ir2onnx.parity.request import Request, as_arrays
         from ir2onnx.parity.tolerances import Limits
 
-        reading = (weights, missing_weights, input_shape, function, outputs, partial)
         request = Request(
             as_path(source, "source"),
             None if model is None else as_path(model, "model"),
-            Settings(
-                *reading,
-                target,
-                precision,
-                io_precision,
-                opset,
-                quantize,
-                optimize,
-                split_states=split_states,
-                expand_weights=expand_weights,
-                cut_inputs=cut_inputs,
-            ),
+            Settings.of(options),
             provider,
             Limits(rtol, atol, min_snr),
             as_arrays(inputs, "inputs"),

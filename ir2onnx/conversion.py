@@ -77,7 +77,7 @@ def compile_source(
         outputs = source.lower(builder)
     progress("optimising")
     compiled = compile_graph(builder, outputs, options)
-    _add_defaults(compiled.model.graph, source.program.interface.inputs)
+    _add_defaults(compiled.model.graph, source.interface.inputs)
     return compiled
 
 
@@ -99,12 +99,11 @@ def metadata_of(
 ) -> dict[str, str]:
     return write_metadata(
         source.program,
-        target=options.target,
-        precision=options.arithmetic,
+        source.interface,
+        options,
         random_weights=source.has_random_weights,
         split=compiled.split_states,
         siblings=siblings,
-        expand_weights=options.expand_weights,
     )
 
 
@@ -180,7 +179,7 @@ def convert_path(
     if NOT_UTF8.search(output.name):  # A model holds the name of its data file as text.
         raise SourceError(f"the name {output.name} is not valid UTF-8", hint="give another with -o")
     progress("reading")
-    each = [replace(settings, function=name) for name in settings.functions] or [settings]
+    each = [replace(settings, functions=(name,)) for name in settings.functions] or [settings]
     with ExitStack() as cleanup:
         source, *others = (
             cleanup.enter_context(open_source(path, one.read_options(), diagnostics))

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import errno
+import os
+import sys
 import traceback
 import warnings
 from collections.abc import Iterator
@@ -10,7 +12,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 from irsource.archive import without_scratch_folders
-from irsource.errors import Diagnostic, Diagnostics, SourceError, render_all
+from irsource.errors import Diagnostic, Diagnostics, ModelWarning, SourceError, render_all
 from irsource.source import Span
 
 _HINTS = {
@@ -32,6 +34,12 @@ class Stopped(BaseException):
 
 def stop_on_signal(number: int, frame: object) -> None:
     raise Stopped(number)
+
+
+def disable_telemetry() -> None:
+    """Keep ONNX Runtime from sending usage events. It reads the variable when it is imported."""
+    if "onnxruntime" not in sys.modules:
+        os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 
 def reinstall_hint(package: str) -> str:
@@ -93,6 +101,7 @@ def user_errors() -> Iterator[None]:
 @contextmanager
 def python_call() -> Iterator[Diagnostics]:
     """Around the body of a public function: what it collects goes to `warnings`."""
+    disable_telemetry()
     diagnostics = Diagnostics()
     try:
         with user_errors():
@@ -102,4 +111,5 @@ def python_call() -> Iterator[Diagnostics]:
         for warning in map(in_user_terms, diagnostics.warnings):
             groups.setdefault(warning.message, []).append(warning)
         for group in groups.values():
-            warnings.warn(render_all(group).replace("warning: ", "", 1), stacklevel=_CALLER)
+            text = render_all(group).replace("warning: ", "", 1)
+            warnings.warn(text, ModelWarning, stacklevel=_CALLER)

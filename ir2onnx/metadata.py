@@ -10,10 +10,11 @@ from pathlib import PurePath
 from typing import Any
 
 from ir2onnx.state_metadata import describe_split, read_split, whole_inputs, whole_outputs
-from irsource.dynamic_dims import DynamicAxis
+from irsource.dynamic_dims import DynamicAxis, Size
 from irsource.errors import SourceError
 from irsource.frontend import Interface, Port, Program, state_output
 from irsource.split_states import SplitState
+from onnxgen.options import CompileOptions
 
 KEY = "ir2onnx"
 # Only a model with split states has version 2: a reader of version 1 would take them for others.
@@ -30,6 +31,8 @@ class ModelInfo:
     split: tuple[SplitState, ...] = ()
     # The file of each function that shares this one's weights and states.
     siblings: Mapping[str, str] = field(default_factory=dict)
+    # The keywords that would make the model again. None if ir2onnx did not make it.
+    options: Mapping[str, Any] | None = None
 
 
 def describe_port(port: Port) -> dict[str, Any]:
@@ -77,21 +80,20 @@ def describe_states(interface: Interface, split: Sequence[SplitState] = ()) -> l
 
 def write_metadata(
     program: Program,
+    interface: Interface,
+    options: CompileOptions,
     *,
-    target: str,
-    precision: str,
     random_weights: bool,
     split: Sequence[SplitState] = (),
     siblings: Mapping[str, str] | None = None,
-    expand_weights: bool = False,
 ) -> dict[str, str]:
-    interface = program.interface
     document: dict[str, Any] = {
         "version": VERSION if split else 1,
         "format": program.format,
         "function": program.function,
-        "target": target,
-        "precision": precision,
+        "target": options.target,
+        "precision": options.arithmetic,
+        "options": options.recorded(),
         "random_weights": random_weights,
         "inputs": [describe_port(port) for port in interface.inputs],
         "outputs": describe_outputs(interface),
@@ -99,7 +101,7 @@ def write_metadata(
         "labels": list(interface.labels),
         "about": dict(sorted(interface.about.items())),
     }
-    if expand_weights:
+    if options.expand_weights:
         document["expand_weights"] = True
     if split:
         document["split_states"] = list(map(describe_split, split))
@@ -141,11 +143,27 @@ def read_metadata(
             str(document.get("function", "")),
             split,
             siblings,
+            _options(document, interface),
         )
     except (ValueError, LookupError, TypeError, OverflowError, RecursionError) as error:
         raise SourceError(
             f"the model's `{KEY}` metadata is damaged: {error!r}", hint="convert the source again"
         ) from None
+
+
+def _options(document: Mapping[str, Any], interface: Interface) -> dict[str, Any]:
+    """The keywords that made the model. A document without `options` states only some of them."""
+    options = {
+        "split_states": "split_states" in document,
+        "expand_weights": "expand_weights" in document,
+        **document.get("options", {}),
+        **{key: document[key] for key in ("function", "target", "precision")},
+    }
+    shapes = {port.name: list[Size](port.shape) for port in interface.inputs if port.free}
+    for port in interface.inputs:
+        for axis in port.free:
+            shapes[port.name][axis.axis] = port.shape[axis.axis] or axis.name
+    return options | ({"input_shape": shapes} if shapes else {})
 
 
 def _with_facts(port: Port, facts: Mapping[str, Any]) -> Port:

@@ -9,7 +9,9 @@ from pathlib import Path
 import onnx
 from google.protobuf.message import DecodeError
 
+from ir2onnx.metadata import ModelInfo, read_metadata
 from irsource.errors import SourceError
+from irsource.frontend import Port
 
 
 def load_model(path: Path) -> onnx.ModelProto:
@@ -19,6 +21,18 @@ def load_model(path: Path) -> onnx.ModelProto:
         raise SourceError(
             f"{path} is a damaged ONNX file", hint="download or convert it again"
         ) from None
+
+
+def read_info(path: Path) -> ModelInfo:
+    """What the file's metadata says about the model."""
+    model = load_model(path)
+    ports = [
+        Port(value.name, onnx.helper.tensor_dtype_to_np_dtype(element), shape_of(value))
+        for value in model.graph.input
+        if (element := value.type.tensor_type.elem_type)
+    ]
+    properties = {entry.key: entry.value for entry in model.metadata_props}
+    return read_metadata(properties, ports, [value.name for value in model.graph.output])
 
 
 def load_graph(path: Path, *, with_shapes: bool = False) -> onnx.GraphProto:

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, fields
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal, TypeAlias, get_args
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypedDict, TypeVar, get_args
 
 from irsource.dynamic_dims import Size, parse_shape
 from irsource.errors import Diagnostics, SourceError, suggest
@@ -17,21 +17,52 @@ if TYPE_CHECKING:
 
 PathLike: TypeAlias = str | os.PathLike[str]
 InputShapes: TypeAlias = Mapping[str, Sequence[int | str | None] | str]
+Names: TypeAlias = Sequence[str] | str | None
 Limit: TypeAlias = float | Mapping[str, float] | None
 MissingWeights = Literal["error", "inputs", "random"]
 Provider = Literal["cpu", "cuda", "coreml", "reference"]
+Record = TypeVar("Record", "ReadOptions", CompileOptions)
 
 EVERY_OUTPUT = "*"
 
-_COMPILING = (
-    "target",
-    "io_precision",
-    "opset",
-    "quantize",
-    "optimize",
-    "split_states",
-    "expand_weights",
-)
+
+class ReadKeywords(TypedDict, total=False):
+    """The keywords that say how to read a source. Each is a field of `ReadOptions`."""
+
+    weights: PathLike | None
+    missing_weights: MissingWeights
+    input_shape: InputShapes | None
+    function: Names
+    outputs: Names
+    partial: bool
+    cut_inputs: Names
+
+
+class InspectKeywords(ReadKeywords, total=False):
+    expand_weights: bool
+
+
+class Keywords(InspectKeywords, total=False):
+    """All keywords of a function that takes a source. Those below are `CompileOptions`."""
+
+    target: Target | None
+    precision: Precision | None
+    io_precision: IoPrecision
+    opset: int | None
+    quantize: Quantize | None
+    optimize: bool
+    split_states: bool
+
+
+class VerifyKeywords(Keywords, total=False):
+    inputs: PathLike | Mapping[str, object] | None
+    expected: PathLike | Mapping[str, object] | None
+    provider: Provider
+    rtol: Limit
+    atol: Limit
+    min_snr: Limit
+    junit: PathLike | None
+    html: PathLike | None
 
 
 def as_path(value: object, name: str) -> Path:
@@ -58,101 +89,110 @@ def _check_type(name: str, value: object, kind: type, wanted: str) -> None:
         raise SourceError(f"`{name}` must be {wanted}, but is {value!r:.80}")
 
 
-def _names(keyword: str, given: Sequence[str] | str | None) -> tuple[str, ...]:
-    names = given.split(",") if isinstance(given, str) else given or ()
-    _check_type(keyword, names, Iterable, "a list of names")
+def _names(given: Any, keyword: str) -> tuple[str, ...]:
+    names = given.split(",") if isinstance(given, str) else given
+    _check_type(keyword, names, Iterable, "a name, or a list of names")
     return tuple(dict.fromkeys(filter(None, (str(name).strip() for name in names))))
+
+
+def _shapes(given: Any, keyword: str) -> dict[str, tuple[Size, ...]]:
+    _check_type(keyword, given, Mapping, "a mapping from names to shapes")
+    return {str(name): parse_shape(name, shape) for name, shape in given.items()}
+
+
+# The keywords that users may write in more than one way, each with its parser.
+_PARSERS: dict[str, Callable[[Any, str], object]] = {
+    "weights": as_path,
+    "input_shape": _shapes,
+    "outputs": _names,
+    "cut_inputs": _names,
+}
+
+
+def _record(kind: type[Record], keywords: dict[str, Any]) -> Record:
+    """Build a record of options from the keywords that are its fields, and remove those."""
+    values: dict[str, Any] = {}
+    for option in fields(kind):
+        value = keywords.pop(option.name, option.default)
+        if isinstance(option.default, bool):
+            _check_type(option.name, value, bool, "True or False")
+        if value is not None and value is not option.default:
+            parse = _PARSERS.get(option.name)
+            values[option.name] = parse(value, option.name) if parse else value
+    return kind(**values)
+
+
+def _changed(record: ReadOptions | CompileOptions) -> list[str]:
+    default = type(record)()
+    return [name for name, value in vars(record).items() if value != getattr(default, name)]
 
 
 @dataclass(frozen=True)
 class Settings:
-    """The flags of every command that takes a source, under their Python names."""
+    """The flags of every command that takes a source, or the keywords of a Python function.
 
-    weights: PathLike | None = None
-    missing_weights: MissingWeights = "error"
-    input_shape: InputShapes | None = None
-    function: str | Sequence[str] | None = None
-    outputs: Sequence[str] | str | None = None
-    partial: bool = False
-    target: Target | None = None
-    precision: Precision | None = None
-    io_precision: IoPrecision = "source"
-    opset: int | None = None
-    quantize: Quantize | None = None
-    optimize: bool = True
-    split_states: bool = False
-    expand_weights: bool = False
-    cut_inputs: Sequence[str] | str | None = None
+    No `functions` stands for the source's default one. Unless the user `chose_target`, a model is
+    made for the provider that will run it.
+    """
 
-    def __post_init__(self) -> None:
-        _check_choice("missing_weights", self.missing_weights, MissingWeights)
-        is_list = isinstance(self.function, list | tuple)
-        for name in self.function or () if is_list else filter(None, [self.function]):
-            _check_type("function", name, str, "a name, or a list of names")
-        _check_type("split_states", self.split_states, bool, "True or False")
-        _check_type("partial", self.partial, bool, "True or False")
-        _check_type("optimize", self.optimize, bool, "True or False")
-        _check_type("expand_weights", self.expand_weights, bool, "True or False")
-        self.compile_options()
+    read: ReadOptions
+    compile: CompileOptions
+    functions: tuple[str, ...]
+    chose_target: bool
 
-    @property
-    def functions(self) -> list[str]:
-        """The functions asked for; none stands for the source's default."""
-        listed = self.function.split(",") if isinstance(self.function, str) else self.function
-        return list(dict.fromkeys(filter(None, map(str.strip, listed or ()))))
-
-    def shapes(self) -> dict[str, tuple[Size, ...]]:
-        given = {} if self.input_shape is None else self.input_shape
-        _check_type("input_shape", given, Mapping, "a mapping from names to shapes")
-        return {str(name): parse_shape(name, shape) for name, shape in given.items()}
-
-    def read_options(self) -> ReadOptions:
+    @classmethod
+    def of(cls, keywords: Mapping[str, Any], allowed: type = Keywords) -> Settings:
         from irsource.frontend import ReadOptions
 
-        outputs, cut = _names("outputs", self.outputs), _names("cut_inputs", self.cut_inputs)
-        weights = None if self.weights is None else as_path(self.weights, "weights")
-        if weights and not weights.exists():
-            raise SourceError(f"the weights {weights} do not exist", hint="check the path")
+        if unknown := sorted(keywords.keys() - allowed.__annotations__.keys()):
+            raise TypeError(f"unexpected keyword argument {unknown[0]!r}")
+        rest = dict(keywords)
+        _check_choice("missing_weights", rest.get("missing_weights", "error"), MissingWeights)
+        functions = _names(rest.pop("function", None) or (), "function")
+        read, compile = _record(ReadOptions, rest), _record(CompileOptions, rest)
+        assert not rest, f"{list(rest)} would be ignored, since no record of options has it"
+        return cls(read, compile, functions, keywords.get("target") is not None)
+
+    def read_options(self) -> ReadOptions:
+        """The options for reading the one function that was asked for."""
+        if self.read.weights and not self.read.weights.exists():
+            raise SourceError(
+                f"the weights {self.read.weights} do not exist", hint="check the path"
+            )
         function = next(iter(self.functions), None)
         if self.functions[1:]:
             raise SourceError(
                 "only `convert` and `ir2onnx.load` take several functions",
                 hint=f"take one at a time, as in --function {function}",
             )
-        return ReadOptions(
-            weights, self.missing_weights, self.shapes(), function, outputs, self.partial, cut
-        )
+        return replace(self.read, function=function)
 
     def compile_options(self, provider: Provider = "reference") -> CompileOptions:
-        """Without a target of its own, a model is made for the provider that will run it."""
-        default: Target = "portable" if provider == "reference" else provider
-        return CompileOptions(
-            target=default if self.target is None else self.target,
-            precision=self.precision,
-            io_precision=self.io_precision,
-            opset=self.opset,
-            quantize=self.quantize,
-            optimize=self.optimize,
-            split_states=self.split_states,
-            expand_weights=self.expand_weights,
-        )
+        if self.chose_target or provider == "reference":
+            return self.compile
+        return replace(self.compile, target=provider)
+
+    def given(self) -> dict[str, Any]:
+        """The keywords that would make these settings, without those at their default."""
+        records = self.read, self.compile
+        keywords = {name: getattr(each, name) for each in records for name in _changed(each)}
+        keywords |= {"function": self.functions} if self.functions else {}
+        return keywords | ({"target": self.compile.target} if self.chose_target else {})
 
     def true_half(self, diagnostics: Diagnostics) -> bool:
         """Whether the interpreter rounds to fp16 where the source does. It has no other choice."""
-        idle = [flag_of(name) for name in self._changed() if name in _COMPILING]
-        if idle := idle + ["--precision fp16"] * (self.precision == "fp16"):
+        compiling = vars(self.compile).keys() - {"precision"}
+        idle = [flag_of(name) for name in self.given() if name in compiling]
+        if idle := idle + ["--precision fp16"] * (self.compile.precision == "fp16"):
             diagnostics.warn(f"the reference interpreter ignores {', '.join(idle)}")
-        return self.precision == "source"
+        return self.compile.precision == "source"
 
     def refuse_for_onnx(self, path: Path) -> None:
-        if flags := [flag_of(name) for name in self._changed() if name != "input_shape"]:
+        if flags := [flag_of(name) for name in self.given() if name != "input_shape"]:
             raise SourceError(
                 f"{path} is already converted, so {', '.join(flags)} cannot apply",
                 hint="give the source instead, or leave that out",
             )
-
-    def _changed(self) -> list[str]:
-        return [found.name for found in fields(self) if getattr(self, found.name) != found.default]
 
 
 @dataclass(frozen=True)

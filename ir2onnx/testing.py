@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Unpack
 
 from ir2onnx.api import verify
-from ir2onnx.options import PathLike
+from ir2onnx.options import PathLike, VerifyKeywords
 
 __all__ = ["assert_parity"]
 
 
-def assert_parity(source: PathLike, model: PathLike | None = None, **options: Any) -> None:
+def assert_parity(
+    source: PathLike, model: PathLike | None = None, **options: Unpack[VerifyKeywords]
+) -> None:
     """Raise an AssertionError that holds the report, unless `ir2onnx.verify` passes."""
     __tracebackhide__ = True
     report = verify(source, model, **options)

@@ -18,6 +18,12 @@ PLACES_SHOWN = 5
 class Error(Exception):
     """The base of every error that ir2onnx raises on purpose."""
 
+    diagnostics: Sequence[Diagnostic] = ()
+
+
+class ModelWarning(UserWarning):
+    """The category of every warning that the Python functions give."""
+
 
 def printable(text: str) -> str:
     """Replace control characters, so that a stranger's text cannot drive the terminal."""

@@ -27,7 +27,7 @@ def state_output(name: str) -> str:
 class ReadOptions:
     weights: Path | None = None
     missing_weights: MissingWeights = "error"
-    input_shapes: Mapping[str, tuple[Size, ...]] = field(default_factory=dict)
+    input_shape: Mapping[str, tuple[Size, ...]] = field(default_factory=dict)
     function: str | None = None
     outputs: tuple[str, ...] = ()
     partial: bool = False

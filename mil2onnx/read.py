@@ -41,7 +41,7 @@ def read(path: Path, options: ReadOptions, diagnostics: Diagnostics) -> Program:
             body = cut_inputs(body, options.cut_inputs)
             ports = {name: blank_port(name) for name in options.cut_inputs} | dict(function.ports)
             function = replace(function, ports=ports)
-        body = pin_shapes(body, function.ports, options.input_shapes, diagnostics)
+        body = pin_shapes(body, function.ports, options.input_shape, diagnostics)
         body = _cut(body, function, options.outputs, diagnostics)
         if options.cut_inputs:
             states = [name for name, port in function.ports.items() if port.kind == "state"]
@@ -66,7 +66,7 @@ def read(path: Path, options: ReadOptions, diagnostics: Diagnostics) -> Program:
 def _request(options: ReadOptions, diagnostics: Diagnostics) -> Request:
     shapes = {
         name: tuple(size if isinstance(size, int) else None for size in shape)
-        for name, shape in options.input_shapes.items()
+        for name, shape in options.input_shape.items()
     }
     return Request(diagnostics, options.partial, options.outputs, shapes, function=options.function)
 
@@ -143,7 +143,7 @@ def _replace_absent(body: Block, options: ReadOptions, diagnostics: Diagnostics)
 
 
 def _interface(model: Model, function: Function, body: Block, options: ReadOptions) -> Interface:
-    ports = tie_enumerated(function.ports, options.input_shapes)
+    ports = tie_enumerated(function.ports, options.input_shape)
     inputs = tuple(port_of(p, ports.get(p.name) or _weight_port(p.name)) for p in body.parameters)
     outputs = [output.name for output in body.outputs]
     outputs += [state_output(port.name) for port in inputs if port.kind == "state"]

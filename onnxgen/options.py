@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, fields
 from typing import Literal, get_args
 
 from irsource.errors import SourceError
@@ -15,6 +15,8 @@ Quantize = Literal["int8"]
 OPSETS = range(17, 25)
 # Lowerings and passes emit this opset. The last stage converts to any other.
 WORKING_OPSET = 21
+# Marks an option that a model's metadata leaves out.
+NOT_RECORDED = {"recorded": False}
 
 
 @dataclass(frozen=True)
@@ -27,7 +29,7 @@ class CompileOptions:
     opset: int | None = None
     quantize: Quantize | None = None
     optimize: bool = True
-    rewrite_limit: int | None = None
+    rewrite_limit: int | None = field(default=None, metadata=NOT_RECORDED)
     expand_weights: bool = False
     split_states: bool = False
 
@@ -45,6 +47,11 @@ class CompileOptions:
                 raise SourceError(
                     f"{name} cannot be {getattr(self, name)!r}", hint=f"choose one of {listed}"
                 )
+
+    def recorded(self) -> dict[str, object]:
+        """The options as a model's metadata records them."""
+        names = (option.name for option in fields(self) if option.metadata.get("recorded", True))
+        return {name: getattr(self, name) for name in names}
 
     @property
     def arithmetic(self) -> Precision:

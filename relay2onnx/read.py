@@ -79,7 +79,7 @@ def read_text(
     constants = Constants(module.metadata, weights, options)
     true_inputs = None if ports is None else set(ports.values())
     cut = [name.removeprefix("%") for name in options.cut_inputs]
-    shapes = {name.removeprefix("%"): shape for name, shape in options.input_shapes.items()}
+    shapes = {name.removeprefix("%"): shape for name, shape in options.input_shape.items()}
     cut_shapes = {name: shapes.pop(name) for name in cut if name in shapes}
     parameters = Parameters(module, function, weights, shapes, constants, true_inputs, diagnostics)
     parameters.warn_of_unused(module)
@@ -106,7 +106,7 @@ def read_text(
     constants.study(whole)
     if cut:
         values = {name: named_value(f"%{name}", named, "--cut-inputs") for name in cut}
-        uncut = replace(options, input_shapes=shapes, cut_inputs=())
+        uncut = replace(options, input_shape=shapes, cut_inputs=())
         whole = cut_inputs(
             whole, values, inputs, cut_shapes, partial(_type_of, source, uncut, path)
         )

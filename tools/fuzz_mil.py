@@ -20,8 +20,8 @@ _LOADED_BYTES = 1 << 20
 _OPTIONS = (
     ReadOptions(),
     ReadOptions(partial=True),
-    ReadOptions(partial=True, input_shapes={"x": (2, 3)}),
-    ReadOptions(input_shapes={"x": (2, 3)}, outputs=("b",)),
+    ReadOptions(partial=True, input_shape={"x": (2, 3)}),
+    ReadOptions(input_shape={"x": (2, 3)}, outputs=("b",)),
 )
 _WITHOUT_WEIGHTS = (
     ReadOptions(missing_weights="random"),

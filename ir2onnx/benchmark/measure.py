@@ -32,9 +32,9 @@ def measure(
     assert runner.model, "only an ONNX model is measured"
     with ExitStack() as cleanup:
         runners = [runner]
-        if runner.source and settings.optimize:
-            build = replace(settings, optimize=False, quantize=None).compile_options(
-                options.provider
+        if runner.source and settings.compile.optimize:
+            build = replace(
+                settings.compile_options(options.provider), optimize=False, quantize=None
             )
             literal = converted_runner(runner.source, build, options, diagnostics, progress)
             runners.append(cleanup.enter_context(literal))

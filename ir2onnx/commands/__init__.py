@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import click
 
+from ir2onnx import __version__
 from ir2onnx.commands.bench import bench
 from ir2onnx.commands.convert import convert
 from ir2onnx.commands.inspect import inspect
@@ -14,24 +15,8 @@ from ir2onnx.commands.run import run
 from ir2onnx.commands.verify import verify
 
 
-def _show_version(context: click.Context, flag: click.Parameter, wanted: bool) -> None:
-    if wanted:
-        from importlib.metadata import distributions
-
-        versions = (found.version for found in distributions(name="ir2onnx"))
-        click.echo(f"ir2onnx {next(versions, '(not installed)')}")
-        context.exit()
-
-
 @click.group(commands=[convert, run, verify, inspect, bench])
-@click.option(
-    "--version",
-    is_flag=True,
-    is_eager=True,
-    expose_value=False,
-    callback=_show_version,
-    help="Show the version and exit.",
-)
+@click.version_option(__version__, message="ir2onnx %(version)s")
 def group() -> None:
     """Compile Core ML programs (MIL) and TVM Relay text to fast, checked ONNX.
 

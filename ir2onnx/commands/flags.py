@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import fields
 from functools import wraps
 from pathlib import Path
 from typing import Any, get_args
@@ -11,7 +10,7 @@ from typing import Any, get_args
 import click
 
 from ir2onnx.commands.reporting import Outcome
-from ir2onnx.options import MissingWeights, Settings, as_path
+from ir2onnx.options import Keywords, MissingWeights, Settings, as_path
 from onnxgen.options import OPSETS, IoPrecision, Precision, Quantize, Target
 
 Command = Callable[..., Outcome]
@@ -101,7 +100,13 @@ _SOURCE_FLAGS = (
         help="One input and output for each layer's cache, updated in place.",
     ),
     click.option("--expand-weights", is_flag=True, help="Store plain tensors, which load faster."),
-    click.option("--no-optimize", is_flag=True, help="The literal translation."),
+    click.option(
+        "--no-optimize",
+        "optimize",
+        is_flag=True,
+        callback=lambda _, __, given: not given,
+        help="The literal translation.",
+    ),
     click.option("--explain", is_flag=True, help="Say why each fusion was made or declined."),
     click.option("--json", is_flag=True, expose_value=False, help="Print one JSON document."),
 )
@@ -111,9 +116,8 @@ def source_flags(command: Command) -> Command:
     """The command receives them as `settings` and `explain`."""
 
     @wraps(command)
-    def gathered(*arguments: Any, no_optimize: bool, **flags: Any) -> Outcome:
-        flags["optimize"] = not no_optimize
-        settings = Settings(**{found.name: flags.pop(found.name) for found in fields(Settings)})
+    def gathered(*arguments: Any, **flags: Any) -> Outcome:
+        settings = Settings.of({name: flags.pop(name) for name in Keywords.__annotations__})
         return command(*arguments, settings=settings, **flags)
 
     decorated: Command = gathered

@@ -40,7 +40,7 @@ def inspect(
     from ir2onnx.sources.inspection import inspect_source
 
     reporter.progress("reading")
-    report = inspect_source(source, settings, reporter.diagnostics, save_weights)
+    report = dict(inspect_source(source, settings, reporter.diagnostics, save_weights))
     lines = _summary(report) + ([f"wrote {save_weights}"] if save_weights else [])
     if not explain:
         return Outcome(report, lines)

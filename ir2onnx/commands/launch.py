@@ -18,7 +18,7 @@ from typing import Any
 import click
 
 from ir2onnx.commands.reporting import Outcome, Reporter
-from ir2onnx.error_handling import Stopped, stop_on_signal, user_errors
+from ir2onnx.error_handling import Stopped, disable_telemetry, stop_on_signal, user_errors
 from irsource.errors import Diagnostic, Error, SourceError, printable
 
 BAD_INPUT, BUG = 2, 3
@@ -26,8 +26,7 @@ _CONTEXT: dict[str, Any] = {"help_option_names": ["-h", "--help"], "max_content_
 
 
 def launch(command: click.Command, name: str, words: Sequence[str] | None) -> int:
-    # ONNX Runtime reads this when it is imported, which no command has done yet.
-    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+    disable_telemetry()
     if words is None and "convert" in (command.name, *sys.argv[1:2]):
         # This process builds one graph and exits, so looking for cycles is wasted time.
         gc.disable()

@@ -75,5 +75,5 @@ def verify(
         source, model, settings, provider, limits, inputs, expected, junit, html, input_files
     )
     result = check(request, reporter.diagnostics, reporter.progress)
-    outcome = Outcome(result.document(), result.lines(), status=0 if result.ok else 1)
+    outcome = Outcome(dict(result.document()), result.lines(), status=0 if result.ok else 1)
     return explained(outcome, result.decisions if explain else None)

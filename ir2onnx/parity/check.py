@@ -19,7 +19,7 @@ from ir2onnx.parity.diagnosis.findings import Finding
 from ir2onnx.parity.diagnosis.fp16 import range_fault
 from ir2onnx.parity.html_report import html_page
 from ir2onnx.parity.junit_report import junit_xml
-from ir2onnx.parity.models import Model, conversion_facts
+from ir2onnx.parity.models import Model
 from ir2onnx.parity.report import Result, RunResult
 from ir2onnx.parity.request import Request
 from ir2onnx.parity.runs import Run, sampled_runs
@@ -40,7 +40,7 @@ def check(request: Request, diagnostics: Diagnostics, progress: Progress = silen
         source = cleanup.enter_context(open_source(request.source, reading, diagnostics))
         for path in filter(None, (request.junit, request.html)):
             check_output(path, [*source.files, *request.files])
-        request.limits.check_names(source.program.interface.outputs)
+        request.limits.check_names(source.interface.outputs)
         if request.model:
             source.settle_types()
             runner = onnx_runner(request.model, options, diagnostics, source)
@@ -73,7 +73,9 @@ class _Check:
             request.provider,
             self.model.precision.name,
             "interpreter" if request.expected is None else "expected",
-            unchecked=self.source.uninterpretable() if request.expected is None else [],
+            unchecked=self.source.frontend.interpreter().unsupported(self.source.program)
+            if request.expected is None
+            else [],
             decisions=self.runner.decisions,
         )
         self._check_interface()
@@ -102,7 +104,7 @@ class _Check:
         return result
 
     def _check_interface(self) -> None:
-        ours = {port.name for port in self.source.program.interface.inputs}
+        ours = {port.name for port in self.source.interface.inputs}
         if others := [p.name for p in self.runner.interface.inputs if p.name not in ours]:
             raise SourceError(
                 f"the model takes {names_text(others)}, which the source does not",
@@ -110,7 +112,7 @@ class _Check:
             )
 
     def _runs(self) -> Iterable[Run]:
-        interface = self.source.program.interface
+        interface = self.source.interface
         feeds = self.request.feeds(interface.inputs, self.diagnostics)
         if feeds is None:
             return sampled_runs(self.source, self.runner, self.diagnostics)
@@ -161,7 +163,7 @@ class _Check:
 
     def _changed_contents(self) -> Finding | None:
         self.progress("comparing weights")
-        is_ours, interface = bool(conversion_facts(self.model.path)), self.source.program.interface
+        is_ours, interface = self.model.info.options is not None, self.source.interface
         if is_ours and (found := metadata_change(interface, self.runner.interface)):
             return found
         weights = WeightCheck(self.model, self.source, self.request.build)
@@ -193,7 +195,7 @@ class _Check:
             return [Diagnostic("error", message, hint=hint)]
         if compared:
             return []
-        ports = self.source.program.interface.inputs
+        ports = self.source.interface.inputs
         if pictures := [port.name for port in ports if port.kind in ("image", "pixel_buffer")]:
             hint = (
                 "a detector's outputs are empty when it finds nothing, as in random pixels; "

@@ -7,8 +7,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
-from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -18,7 +16,6 @@ import onnx
 from ir2onnx.conversion import compile_source
 from ir2onnx.formatting import counted
 from ir2onnx.metadata import describe_port
-from ir2onnx.onnx_files import load_model
 from ir2onnx.parity.diagnosis.findings import Finding
 from ir2onnx.parity.diagnosis.model_diff import HINT, first_use, spelling
 from ir2onnx.parity.metrics import is_text
@@ -72,7 +69,7 @@ class _Conversion:
 
     def __init__(self, source: OpenSource, options: CompileOptions) -> None:
         compiled = compile_source(source, options, Diagnostics())
-        self.graph, self.opset = compiled.model.graph, compiled.opset
+        self.graph = compiled.model.graph
         self.tensors = {tensor.name: tensor for tensor in self.graph.initializer}
         self._weights = compiled.weights
 
@@ -96,26 +93,7 @@ class WeightCheck:
 
     @cached_property
     def _usual(self) -> _Conversion:
-        """A conversion with the model's own nodes, if some likely flags give one."""
-        first, nodes = _Conversion(self._source, self._options), _spellings(self._model.graph)
-        if _spellings(first.graph) == nodes:
-            return first
-        for options in self._other_flags(first.opset):
-            with suppress(SourceError):
-                if _spellings((other := _Conversion(self._source, options)).graph) == nodes:
-                    return other
-        return first
-
-    def _other_flags(self, usual_opset: int) -> Iterator[CompileOptions]:
-        """The metadata does not record these."""
-        model, options = load_model(self._model.path), self._options
-        if model.producer_name != "ir2onnx":
-            return
-        opset = max(entry.version for entry in model.opset_import)
-        if opset != usual_opset:
-            yield replace(options, opset=opset)
-        yield replace(options, expand_weights=True)
-        yield replace(options, optimize=False)
+        return _Conversion(self._source, self._options)
 
     @cached_property
     def _literal(self) -> _Conversion:

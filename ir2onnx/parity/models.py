@@ -2,30 +2,25 @@
 
 from __future__ import annotations
 
-import json
 import re
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 import onnx
 import onnxruntime
 from onnx import NodeProto, TensorProto, numpy_helper
 
-from ir2onnx.metadata import KEY, read_metadata
-from ir2onnx.onnx_files import graphs_in, load_graph, load_model, nodes_in, shape_of
+from ir2onnx.onnx_files import graphs_in, load_graph, load_model, nodes_in, read_info
 from ir2onnx.options import Provider
 from ir2onnx.parity.tolerances import FP16, FP32, INT8, Precision
 from ir2onnx.sessions.in_place import InPlaceEngine
 from ir2onnx.sessions.providers import PROVIDERS
 from ir2onnx.sessions.runtime import inputs_of, port_of, running
-from ir2onnx.state_metadata import whole_outputs
 from irsource.arrays import Array
-from irsource.dynamic_dims import Size
 from irsource.errors import Diagnostics
-from irsource.frontend import Port, state_output
+from irsource.frontend import state_output
 from irsource.paths import native_path
 from irsource.split_states import SplitState, split_arrays
 from onnxgen.passes.weights.matmul_nbits import INT8_ACTIVATIONS
@@ -59,8 +54,8 @@ class Model:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.graph = load_graph(path)
-        self.split = _split_states(path)
-        self.outputs = whole_outputs([value.name for value in self.graph.output], self.split)
+        self.info = read_info(path)
+        self.split, self.outputs = self.info.split, self.info.interface.outputs
         self.initializers = {tensor.name: tensor for tensor in self.graph.initializer}
         self.producers = {name: node for node in self.graph.node for name in node.output if name}
 
@@ -165,17 +160,6 @@ class Model:
             return dict(zip(names, session.run(list(names), typed, run_options), strict=True))
 
 
-def _split_states(path: Path) -> Sequence[SplitState]:
-    model = load_model(path)
-    types = {value.name: value.type.tensor_type.elem_type for value in model.graph.input}
-    ports = [
-        Port(x.name, onnx.helper.tensor_dtype_to_np_dtype(types[x.name]), shape_of(x))
-        for x in model.graph.input
-        if types[x.name]
-    ]
-    return read_metadata({e.key: e.value for e in model.metadata_props}, ports, []).split
-
-
 def _run_split(
     session: onnxruntime.InferenceSession, feeds: Mapping[str, Array], split: Sequence[SplitState]
 ) -> dict[str, Array]:
@@ -185,30 +169,3 @@ def _run_split(
     engine = InPlaceEngine(session, [part.input for part in parts], in_place)
     outputs = engine.run(feeds, Diagnostics())
     return outputs | {state_output(s.name): s.join(engine.buffers()) for s in split}
-
-
-def _freed_shapes(graph: onnx.GraphProto, ports: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
-    """The `--input-shape` of each input that has a named or freed size."""
-    shapes = {value.name: list[Size](shape_of(value)) for value in graph.input}
-    freed = [port for port in ports if "free_axes" in port and port["name"] in shapes]
-    for port in freed:
-        for free in port["free_axes"]:
-            shapes[port["name"]][free["axis"]] = shapes[port["name"]][free["axis"]] or free["name"]
-    return {port["name"]: shapes[port["name"]] for port in freed}
-
-
-def conversion_facts(path: Path) -> dict[str, Any]:
-    """The settings that a model's metadata and nodes tell of, under their Python names."""
-    model = load_model(path)
-    entries = {entry.key: entry.value for entry in model.metadata_props}
-    try:
-        document = json.loads(entries[KEY])
-        facts = {key: document[key] for key in ("function", "target", "precision")}
-        if shapes := _freed_shapes(model.graph, document["inputs"]):
-            facts["input_shape"] = shapes
-    except (ValueError, LookupError, TypeError, RecursionError):
-        return {}
-    is_quantized = any(map(_quantizes, nodes_in(model.graph)))
-    facts |= {"split_states": True} if "split_states" in document else {}
-    facts |= {"expand_weights": True} if "expand_weights" in document else {}
-    return facts | {"quantize": "int8" if is_quantized else None}

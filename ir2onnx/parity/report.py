@@ -13,6 +13,7 @@ from ir2onnx.parity.compare import Comparison
 from ir2onnx.parity.diagnosis.divergence import Step
 from ir2onnx.parity.diagnosis.findings import Finding
 from ir2onnx.parity.tolerances import Tolerance
+from ir2onnx.results import ParityReport
 from irsource.errors import Diagnostic, printable, render_all
 from irsource.frontend import Site
 
@@ -82,8 +83,9 @@ class Result:
             lines += [run.title, *([f"  {run.problem}"] if run.problem else table(rows))]
         return [*lines, *self.causes().splitlines(), self.headline]
 
-    def document(self) -> dict[str, Any]:
+    def document(self) -> ParityReport:
         return {
+            "ok": self.ok,
             "source": self.source,
             "model": self.model,
             "provider": self.provider,
@@ -92,7 +94,7 @@ class Result:
             "runs": [_run_document(run) for run in self.runs],
             "unchecked": [{"op": site.op, **place_of(site.span)} for site in self.unchecked],
             "problems": [problem.message for problem in self.problems],
-            "divergence": self.finding and _finding_document(self.finding),
+            "divergence": _finding_document(self.finding) if self.finding else None,
         }
 
 
@@ -164,14 +166,14 @@ class Report:
     """What `ir2onnx.verify` returns. It is true if the check passed, and prints as the command."""
 
     def __init__(self, result: Result) -> None:
-        self._document = {"ok": result.ok, **result.document()}
+        self._document = result.document()
         self._text = "\n".join(printable(line).rstrip() for line in result.lines())
 
     @property
     def ok(self) -> bool:
-        return bool(self._document["ok"])
+        return self._document["ok"]
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self) -> ParityReport:
         """The keys of `ir2onnx verify --json`, without `version`, `warnings` and `errors`."""
         return deepcopy(self._document)
 

@@ -11,8 +11,8 @@ import numpy as np
 
 from ir2onnx.formatting import names_text
 from ir2onnx.inputs.files import read_inputs, read_npz
-from ir2onnx.options import Provider, Settings, as_path
-from ir2onnx.parity.models import conversion_facts
+from ir2onnx.onnx_files import read_info
+from ir2onnx.options import Keywords, Provider, Settings, as_path
 from ir2onnx.parity.tolerances import Limits
 from ir2onnx.sessions.feeds import checked_feeds
 from irsource.arrays import Array
@@ -64,10 +64,10 @@ class Request:
         """A given model says how it was converted, so those flags need not be repeated."""
         if self.model is None:
             return self
-        facts = conversion_facts(self.model)
-        unset = {key: fact for key, fact in facts.items() if not getattr(self.settings, key)}
+        recorded = read_info(self.model).options or {}
+        known = {name: recorded[name] for name in Keywords.__annotations__ if name in recorded}
         with suppress(SourceError):  # A later version may have targets that this one lacks.
-            return replace(self, settings=replace(self.settings, **unset))
+            return replace(self, settings=Settings.of(known | self.settings.given()))
         return self
 
     def feeds(self, ports: Sequence[Port], diagnostics: Diagnostics) -> dict[str, Array] | None:
@@ -90,7 +90,7 @@ class Request:
         given = read_npz(self.expected) if isinstance(self.expected, Path) else self.expected
         arrays = {str(name): _array(name, value) for name, value in given.items()}
         states = {state_output(port.name) for port in interface.inputs if port.kind == "state"}
-        if self.settings.outputs:
+        if self.settings.read.outputs:
             arrays = {name: array for name, array in arrays.items() if name in interface.outputs}
         if absent := [name for name in interface.outputs if name not in {*arrays, *states}]:
             diagnostics.warn(f"{names_text(absent)} was not recorded, and so is not compared")

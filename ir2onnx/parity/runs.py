@@ -68,7 +68,7 @@ def sampled_runs(source: OpenSource, runner: Runner, diagnostics: Diagnostics) -
 
     Each step starts from the interpreter's states, so it can be judged and traced alone.
     """
-    ports = _narrowed(source.program.interface.inputs, runner.interface.inputs)
+    ports = _narrowed(source.interface.inputs, runner.interface.inputs)
     states = [port.name for port in ports if port.kind == "state"]
     sampler = Sampler(ports, runner.model)
     candidates, refusals = sampler.shapes(), []

@@ -82,7 +82,8 @@ def open_functions(
         names = settings.functions
         if names[1:] and options.provider == "reference":
             each = {
-                name: opened(path, replace(settings, function=name), diagnostics) for name in names
+                name: opened(path, replace(settings, functions=(name,)), diagnostics)
+                for name in names
             }
             yield Functions(each[names[0]], names, lambda name, _: each[name])
             return
@@ -90,7 +91,7 @@ def open_functions(
             scratch = TemporaryDirectory(prefix="ir2onnx-", ignore_cleanup_errors=True)
             model = Path(cleanup.enter_context(scratch), "model.onnx")
             _convert(path, model, settings, options, diagnostics)
-            path, settings = model, Settings()
+            path, settings = model, Settings.of({})
         first = opened(path, settings, diagnostics)
 
         def sibling(name: str, diagnostics: Diagnostics) -> Runner:
@@ -101,7 +102,7 @@ def open_functions(
                     f"the function `{name}` is in {file}, which is missing",
                     hint="keep the files of one conversion in one folder, under their names",
                 )
-            runner = opened(file, Settings(), diagnostics)
+            runner = opened(file, Settings.of({}), diagnostics)
             if (runner.function, runner.siblings) != (name, first.siblings):
                 raise SourceError(
                     f"{file} was not converted together with {first.model}",
@@ -122,5 +123,5 @@ def _convert(
     from ir2onnx.sessions.providers import require_provider
 
     require_provider(options.provider)
-    target = settings.compile_options(options.provider).target
-    convert_path(source, model, replace(settings, target=target), diagnostics)
+    build = settings.compile_options(options.provider)
+    convert_path(source, model, replace(settings, compile=build, chose_target=True), diagnostics)

@@ -115,7 +115,7 @@ def _state_names(interface: Interface) -> list[str]:
 
 def reference_runner(source: OpenSource, *, true_half: bool = False) -> Runner:
     source.settle_types()
-    interface = source.program.interface
+    interface = source.interface
     engine = HostEngine(partial(source.interpret, true_half=true_half), _state_names(interface))
     return Runner(engine, interface, source=source, function=source.program.function)
 
@@ -202,7 +202,7 @@ def open_runner(
         if located.format == "onnx" and options.provider != "reference":
             settings.refuse_for_onnx(path)
             runner = onnx_runner(located.path, options, diagnostics)
-            runner.interface = pinned(runner.interface, settings.shapes())
+            runner.interface = pinned(runner.interface, settings.read.input_shape)
             yield runner
             return
         source = read_located(path, located, settings.read_options(), diagnostics)

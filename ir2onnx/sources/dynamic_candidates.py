@@ -27,7 +27,7 @@ def freeable_sizes(source: OpenSource) -> list[dict[str, Any]]:
         prepare(b, outputs)
     except SourceError:
         return []
-    interface = source.program.interface
+    interface = source.interface
     ports = [port for port in interface.inputs if port.kind != "weight" and port.shape]
     found: list[DynamicDim] = []
     for size in _candidates(ports if len(ports) <= _MOST_INPUTS else ports[:1]):

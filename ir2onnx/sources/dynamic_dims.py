@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, cast
+from functools import cached_property
+from typing import Any
 
 from irsource.arrays import Array
 from irsource.dynamic_dims import DynamicAxis, Size
@@ -40,19 +41,12 @@ class Freed:
         axes = ((size.source, *size.axes[0]) for size in self.sizes)
         return any(inputs[name].shape[axis] != source for source, name, axis in axes)
 
-    def as_program(self) -> Program:
-        """The program, with the inputs that the converted model has."""
+    @cached_property
+    def interface(self) -> Interface:
+        """The program's interface, with the inputs that the converted model has."""
         interface = self.program.interface
         ports = tuple(_freed_port(port, self.sizes, self.names) for port in interface.inputs)
-        return cast("Program", _WithInterface(self.program, replace(interface, inputs=ports)))
-
-
-class _WithInterface:
-    def __init__(self, program: Program, interface: Interface) -> None:
-        self._program, self.interface = program, interface
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._program, name)
+        return replace(interface, inputs=ports)
 
 
 def find_freed(

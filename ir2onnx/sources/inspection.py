@@ -13,6 +13,7 @@ from ir2onnx.error_handling import place_of
 from ir2onnx.metadata import describe_outputs, describe_port, describe_states
 from ir2onnx.options import Settings
 from ir2onnx.output_files import check_output
+from ir2onnx.results import Inspection
 from ir2onnx.sources.dynamic_candidates import freeable_sizes
 from ir2onnx.sources.frontends import OpenSource, open_source
 from ir2onnx.sources.save_weights import export_weights
@@ -22,17 +23,17 @@ from irsource.frontend import ReadOptions, Site, StoredWeight
 
 def inspect_source(
     path: Path, settings: Settings, diagnostics: Diagnostics, export: Path | None = None
-) -> dict[str, Any]:
+) -> Inspection:
     options = settings.read_options()
     if options.missing_weights == "error":
         options = replace(options, missing_weights="keep")
     with open_source(path, options, diagnostics) as source:
         with suppress(SourceError):
             source.settle_types()
-        program, interface = source.program, source.program.interface
+        program, interface = source.program, source.interface
         if export:
             check_output(export, source.files)
-            weights = source.exported_weights(with_parts=not settings.expand_weights)
+            weights = source.frontend.exported_weights(program, not settings.compile.expand_weights)
             export_weights(export, weights, diagnostics)
         operators = Counter(site.op for site in program.sites())
         return {
@@ -50,8 +51,8 @@ def inspect_source(
             "about": dict(interface.about),
             "operators": dict(sorted(operators.items(), key=lambda pair: (-pair[1], pair[0]))),
             "weights": _weights(program.stored_weights()),
-            "unsupported": _places(source.unconvertible()),
-            "unchecked": _places(source.uninterpretable()),
+            "unsupported": _places(source.frontend.lowering().unsupported(program)),
+            "unchecked": _places(source.frontend.interpreter().unsupported(program)),
         }
 
 

@@ -1,7 +1,9 @@
 """What is public is kept for good. These tables may grow; nothing in them may change."""
 
 import inspect
+import os
 import re
+import sys
 import tomllib
 
 import pytest
@@ -9,8 +11,11 @@ import pytest
 import ir2onnx
 from ir2onnx import testing
 from ir2onnx.commands import group
+from ir2onnx.options import Keywords, flag_of
 from ir2onnx.parity.report import Report
 from ir2onnx.sessions.session import Session
+from irsource.frontend import ReadOptions
+from onnxgen.options import CompileOptions
 from tests.support.front import EXAMPLES, ROOT, invoke
 
 SOURCE_FLAGS = """--weights --missing-weights --input-shape --function --outputs --partial --target
@@ -23,18 +28,11 @@ FLAGS = {
     "inspect": "--save-weights",
     "bench": "--inputs --input --provider --threads --runs",
 }
-READING = "input_shape=None, function=None, outputs=None, partial=False, cut_inputs=None"
-COMPILING = "precision=None, io_precision='source', opset=None, quantize=None, optimize=True"
-COMPILING += ", split_states=False, expand_weights=False"
-SIGNATURES = {
-    "convert": "(source, output=None, *, weights=None, missing_weights='error', "
-    f"{READING}, target='portable', {COMPILING})",
-    "load": "(source_or_onnx, provider='cpu', *, threads=None, weights=None, "
-    f"missing_weights='error', {READING}, target=None, {COMPILING})",
-    "verify": "(source, model=None, *, inputs=None, expected=None, provider='cpu', rtol=None, "
-    "atol=None, min_snr=None, junit=None, html=None, weights=None, missing_weights='error', "
-    f"{READING}, target=None, {COMPILING})",
-    "inspect": f"(source, *, weights=None, {READING}, save_weights=None)",
+POSITIONAL = {
+    "convert": ["source", "output"],
+    "load": ["source_or_onnx", "provider"],
+    "verify": ["source", "model"],
+    "inspect": ["source"],
 }
 JSON_KEYS = {
     "convert": """format function files bytes target precision opset nodes random_weights inputs
@@ -74,18 +72,53 @@ def test_commands_and_flags():
 
 
 def test_python_names():
-    assert set(ir2onnx.__all__) == {"Error", *SIGNATURES}
+    assert set(ir2onnx.__all__) == {
+        *["Error", "ModelWarning", "Port", "Report", "Session", "__version__"],
+        *POSITIONAL,
+    }
+    assert (ir2onnx.Session, ir2onnx.Report) == (Session, Report)
     members = {name for name in vars(Session) if not name.startswith("_")}
     assert members == {"inputs", "outputs", "labels", "state", "reset", "close", "function"}
     assert {name for name in vars(Report) if not name.startswith("_")} == {"ok", "to_dict"}
     assert testing.__all__ == ["assert_parity"]
 
 
-@pytest.mark.parametrize("name", SIGNATURES)
+@pytest.mark.parametrize("name", POSITIONAL)
 def test_python_signatures(name):
-    parameters = inspect.signature(getattr(ir2onnx, name)).parameters.values()
-    bare = inspect.Signature([found.replace(annotation=found.empty) for found in parameters])
-    assert str(bare) == SIGNATURES[name]
+    function = getattr(ir2onnx, name)
+    parameters = inspect.signature(function).parameters.values()
+    assert [p.name for p in parameters if p.kind == p.POSITIONAL_OR_KEYWORD] == POSITIONAL[name]
+    with pytest.raises(TypeError, match="'optimise'"):
+        function(EXAMPLES / "attention.mil", optimise=False)
+
+
+def test_each_flag_has_a_keyword_and_a_field():
+    flags = set(SOURCE_FLAGS.split()) - {"--explain", "--json"}
+    assert set(map(flag_of, Keywords.__annotations__)) == flags
+    assert set(Keywords.__annotations__) <= {*vars(ReadOptions()), *vars(CompileOptions())}
+
+
+def test_a_keyword_without_a_field_cannot_be_ignored(monkeypatch):
+    monkeypatch.setitem(Keywords.__annotations__, "trial", bool)
+    with pytest.raises(AssertionError, match="trial"):
+        ir2onnx.convert(EXAMPLES / "attention.mil", trial=True)
+
+
+def test_inspect_refuses_what_it_would_ignore():
+    with pytest.raises(TypeError, match="'quantize'"):
+        ir2onnx.inspect(EXAMPLES / "attention.mil", quantize="int8")
+    assert ir2onnx.inspect(EXAMPLES / "attention.mil", missing_weights="random")["format"] == "mil"
+
+
+@pytest.mark.parametrize(("given", "seen"), [(None, "1"), ("0", "0")])
+def test_telemetry_is_off_unless_the_user_has_chosen(given, seen, monkeypatch):
+    monkeypatch.setenv("ORT_DISABLE_TELEMETRY", given or "")
+    if given is None:
+        monkeypatch.delenv("ORT_DISABLE_TELEMETRY")
+    monkeypatch.delitem(sys.modules, "onnxruntime", raising=False)
+    with pytest.raises(ir2onnx.Error, match="absent"):
+        ir2onnx.load("absent.onnx")
+    assert os.environ["ORT_DISABLE_TELEMETRY"] == seen
 
 
 @pytest.mark.parametrize("command", JSON_KEYS)

@@ -53,7 +53,10 @@ def test_version_1_is_read():
 
 
 def test_version_1_is_written():
-    assert written(COUNTER) == {
+    document = written(COUNTER)
+    options = {"target": "portable", "io_precision": "source", "opset": None, "optimize": True}
+    assert document.pop("options").items() >= options.items()
+    assert document == {
         "version": 1,
         "format": "mil",
         "function": "main",

@@ -1,5 +1,6 @@
 """Programs written against release 0.1.0, and the files that it wrote, keep working."""
 
+import ast
 import inspect
 import json
 import pkgutil
@@ -48,8 +49,11 @@ def test_functions_keep_their_parameters(name):
     released = SURFACE["functions"][name]
     positional = [one for one in released if "(keyword)" not in one and "**" not in one]
     assert found[: len(positional)] == positional
-    assert set(released) <= set(found)
-    assert all("=" in one for one in set(found) - set(released))
+    for keyword in (one for one in set(released) - set(found) if "(keyword)" in one):
+        key, default = keyword.removesuffix(" (keyword)").split("=")
+        with pytest.raises(ir2onnx.Error, match="absent"):  # Rather than a TypeError.
+            pkgutil.resolve_name(name)("absent", **{key: ast.literal_eval(default)})
+    assert all("=" in one or "**" in one for one in set(found) - set(released))
 
 
 @pytest.mark.parametrize("command", SURFACE["flags"])

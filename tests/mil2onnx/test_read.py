@@ -57,7 +57,7 @@ def test_a_list_cannot_be_an_output(tmp_path):
 def test_input_shapes_pin_sizes(tmp_path):
     diagnostics = Diagnostics()
     shapes = {"x": (1, 8), "ids": (3,)}
-    program = load(compiled(tmp_path, samples.FLEXIBLE), diagnostics, input_shapes=shapes)
+    program = load(compiled(tmp_path, samples.FLEXIBLE), diagnostics, input_shape=shapes)
     x, _, ids = program.interface.inputs
     assert (x.shape, x.ranges, ids.shape, ids.enumerated) == ((1, 8), None, (3,), None)
     assert "not among the shapes" in diagnostics.warnings[0].message
@@ -67,7 +67,7 @@ def test_pinning_one_input_narrows_those_tied_to_it(tmp_path):
     choices = '{"a", {{"x", [1]}, {"y", [10]}}}, {"b", {{"x", [2]}, {"y", [20]}}}'
     attributes = f'[FlexibleShapeInformation = tuple<>((("EnumeratedShapes", {{{choices}}})))]'
     source = text("tensor<fp32, [?]> x, tensor<fp32, [?]> y", "", attributes=attributes)
-    program = load(compiled(tmp_path, source), input_shapes={"x": (2,)})
+    program = load(compiled(tmp_path, source), input_shape={"x": (2,)})
     assert program.interface.inputs[1].enumerated == ((20,),)
 
 
@@ -81,4 +81,4 @@ def test_pinning_one_input_narrows_those_tied_to_it(tmp_path):
 )
 def test_input_shapes_are_checked(tmp_path, shapes, complaint):
     with pytest.raises(SourceError, match=complaint):
-        load(compiled(tmp_path, samples.FLEXIBLE), input_shapes=shapes)
+        load(compiled(tmp_path, samples.FLEXIBLE), input_shape=shapes)

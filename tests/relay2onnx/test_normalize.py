@@ -323,4 +323,4 @@ def test_a_broadcast_does_not_fix_a_shape():
     inputs = {"x": 1, "w": [1, 2]}
     with pytest.raises(SourceError, match="--input-shape w="):
         interpret(text, inputs)
-    assert interpret(text, inputs, input_shapes={"w": (2,)}) == [[2, 3]]
+    assert interpret(text, inputs, input_shape={"w": (2,)}) == [[2, 3]]

@@ -137,7 +137,7 @@ def test_attribute_values():
 def test_flexible_sizes_can_be_pinned(size):
     text = f"def @main(%x: Tensor[({size}, 4i64), int8]) {{ %x }}"
     assert read(text).interface.inputs[0].shape == (None, 4)
-    assert read(text, input_shapes={"x": (3, 4)}).interface.inputs[0].shape == (3, 4)
+    assert read(text, input_shape={"x": (3, 4)}).interface.inputs[0].shape == (3, 4)
 
 
 def test_a_long_let_chain_needs_no_recursion():

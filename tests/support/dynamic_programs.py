@@ -109,7 +109,7 @@ class FreedCase:
         if s.format == "relay" and s.constants:
             weights = self.folder / "weights.npz"
             np.savez(weights, **{tensor.name: array for tensor, array in s.constants.items()})
-        options = ReadOptions(weights=weights, input_shapes=shapes)
+        options = ReadOptions(weights=weights, input_shape=shapes)
         with open_source(path, options, Diagnostics()) as source:
             return source
 

@@ -19,7 +19,6 @@ from irsource.errors import Diagnostics, SourceError
 from onnxgen.options import CompileOptions
 from onnxgen.output.writer import write
 from onnxgen.rewriting.driver import Rewrite
-from relay2onnx.program import Program as RelayProgram
 
 _LITERAL = CompileOptions(optimize=False, precision="fp32")
 _REPORT = "this is a bug in ir2onnx; please report it"
@@ -116,15 +115,15 @@ class Inquiry:
 
     def _rounded_scales(self) -> Finding | None:
         """If Relay's text has cut a scale short, and moved steps can make such a difference."""
-        program = self._run.source.program
-        call = program.rounded_scale if isinstance(program, RelayProgram) else None
-        if call is None or not Judge(self._run, Limits()).accepts(self._run.exact or {}, INT8):
+        source = self._run.source
+        site = source.frontend.rounded_scale(source.program)
+        if site is None or not Judge(self._run, Limits()).accepts(self._run.exact or {}, INT8):
             return None
         return Finding(
             "source",
             "the text is to blame: TVM printed its scales with six digits, which moves some "
             "results by a step, and the recorded outputs differ by no more than that explains",
-            next(site for site in program.sites() if site.span == call.span),
+            site,
             "convert the module's JSON (tvm.ir.save_json) if you have it, or allow for the "
             "difference with --min-snr or --atol",
         )

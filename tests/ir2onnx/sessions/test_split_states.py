@@ -166,7 +166,8 @@ def test_what_is_no_cache_state_is_left_alone(text):
         split = ir2onnx.convert(source, split_states=True)
     whole = ir2onnx.convert(source)
     assert (split.graph.input, split.graph.output) == (whole.graph.input, whole.graph.output)
-    assert split.metadata_props == whole.metadata_props
+    ours, plain = (json.loads(model.metadata_props[0].value) for model in (split, whole))
+    assert ours == plain | {"options": plain["options"] | {"split_states": True}}
 
 
 def test_convert_suggests_the_flag_for_a_large_cache():

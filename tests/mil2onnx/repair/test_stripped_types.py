@@ -19,7 +19,7 @@ def test_a_stripped_text_gives_what_the_whole_one_does(tmp_path, source):
     weights[448 + 24] = 4  # The unused bits of the 12-bit mask.
     expected = interpret(load(compiled(tmp_path, source, weights)), x=samples.X)
     folder, diagnostics = compiled(tmp_path, samples.stripped(source), weights), Diagnostics()
-    got = interpret(load(folder, diagnostics, input_shapes={"x": (2, 3)}), x=samples.X)
+    got = interpret(load(folder, diagnostics, input_shape={"x": (2, 3)}), x=samples.X)
     for name, array in expected.items():
         np.testing.assert_array_equal(got[name], array, strict=True)
     assert "lost its types" in diagnostics.warnings[0].message
@@ -31,7 +31,7 @@ def test_element_types_follow_from_uses(tmp_path):
         tensor y = gather(indices = ids, x = b);"""
     source = samples.stripped(text("tensor x, tensor ids", statements))
     folder = compiled(tmp_path, source, weight_file(("fp16", np.float16([1, 2]))))
-    program = load(folder, input_shapes={"x": (2,), "ids": (1,)})
+    program = load(folder, input_shape={"x": (2,), "ids": (1,)})
     assert [port.dtype for port in program.interface.inputs] == [np.float16, np.int32]
     assert program.body.statements[0].arguments["y"].element == "fp16"
     got = interpret(program, x=[10, 20], ids=[1])["y"]
@@ -43,7 +43,7 @@ def test_an_embedding_gets_its_width_from_the_layer_norm_after_it(tmp_path):
         tensor y = layer_norm(axes = tensor([-1]), gamma = tensor([2.0, 3.0]), x = rows);"""
     weights = weight_file(("fp32", np.float32([0, 0, 1, 9, 9, 1])))
     folder = compiled(tmp_path, samples.stripped(text("tensor ids", statements)), weights)
-    got = interpret(load(folder, input_shapes={"ids": (2,)}), ids=[2, 1])["y"]
+    got = interpret(load(folder, input_shape={"ids": (2,)}), ids=[2, 1])["y"]
     np.testing.assert_allclose(got, [[2, -3], [-2, 3]], rtol=1e-5)
 
 

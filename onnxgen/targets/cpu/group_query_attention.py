@@ -16,7 +16,7 @@ from onnxgen.ir.dims import Dim
 from onnxgen.ir.dtypes import F16, F32, I32, I64
 from onnxgen.ir.graph import Node, Value
 from onnxgen.options import CompileOptions
-from onnxgen.passes.attention.fuse import ATTENTION
+from onnxgen.passes.attention.fuse import ATTENTION, MASKED
 from onnxgen.passes.rotary import SWAP_HEADS_AND_SEQUENCE
 from onnxgen.passes.states.attention import CacheRead, attend_to_first, cache_read, visible_lengths
 from onnxgen.passes.states.parts import GROUP_QUERY_ATTENTION, Part, Ports
@@ -48,6 +48,8 @@ class _Mask:
 def group_query_attention(ports: Ports, options: CompileOptions) -> Rule:
     """The rule also rewires the inputs and outputs of the two caches in `ports`."""
     masks = cache(_mask)
+    # Layers with the same positions and mask lose the same rows, so only the first is checked.
+    checked: set[tuple[Value, Value | None]] = set()
 
     @rule(ATTENTION, fusion="group_query_attention")
     def fuse_group_query_attention(b: Builder, node: Node) -> Outcome:
@@ -64,7 +66,10 @@ def group_query_attention(ports: Ports, options: CompileOptions) -> Rule:
             return declined
         positions, bias = keys.write[2], node.optional(3)
         mask = masks(b, bias, positions, keys.capacity, keys.stop) if bias else None
-        return _fuse(b, node, ports, dict(zip(parts, (keys, values), strict=True)), mask)
+        reads = dict(zip(parts, (keys, values), strict=True))
+        checks_rows = (positions, bias) not in checked
+        checked.add((positions, bias))
+        return _fuse(b, node, ports, reads, mask, checks_rows)
 
     return fuse_group_query_attention
 
@@ -139,7 +144,12 @@ def _new_rows(b: Builder, read: CacheRead, dims: tuple[Dim, ...]) -> Value:
 
 
 def _fuse(
-    b: Builder, node: Node, ports: Ports, reads: dict[Part, CacheRead], mask: _Mask | None
+    b: Builder,
+    node: Node,
+    ports: Ports,
+    reads: dict[Part, CacheRead],
+    mask: _Mask | None,
+    checks_rows: bool,
 ) -> Value:
     (batch, heads, length, width), groups = node[0].dims, node[1].dims[1]
     keys, values = reads.values()
@@ -176,35 +186,56 @@ def _fuse(
                     rotary.op, [x, *tables, b.unsqueeze(positions, [0])], [(F32, x.dims)], form
                 )
             x = b.transpose(b.reshape(x, [batch, length, heads, width]), SWAP_HEADS_AND_SEQUENCE)
-            if mask.visible:
-                visible = _if_later_rows_were_kept(b, pasts, presents, total, mask.visible)
-            else:
-                visible = b.cast(total, I64)
+            visible = mask.visible or _total(b, positions)
             y = attend_to_first(b, [x, *presents, mask.whole], visible, node.attrs["scale"])
             return [b.reshape(join_heads(b, y), rows)]
 
     result = attended
     if mask and not (length == 1 and _ends_with(positions, keys.stop)):
         (result,) = branch(b, mask.is_causal, lambda: [b.reshape(attended, rows)], again)
+    if checks_rows:
+        end = _total(b, positions)
+        result = _fail_if_rows_were_lost(b, result, pasts[0], presents[0], end, mask)
     result = b.reshape(result, [batch, length, heads, width])
     for (part, read), past, present in zip(reads.items(), pasts, presents, strict=True):
         ports.rearrange(part, past, present, read.layout(read.capacity))
     return b.transpose(result, SWAP_HEADS_AND_SEQUENCE)
 
 
-def _if_later_rows_were_kept(
-    b: Builder, pasts: list[Value], presents: list[Value], total: Value, visible: Value
+def _fail_if_rows_were_lost(
+    b: Builder, result: Value, past: Value, present: Value, total: Value, mask: _Mask | None
 ) -> Value:
-    """`visible`, or a failure at run time if the mask shows rows that the kernel has lost.
+    """Return `result`, or fail at run time if attention has read a row that the kernel lost.
 
-    Unless it runs in place, the kernel zeroes the rows after the new ones.
+    Unless it runs in place, the kernel zeroes the rows after the new ones. That is harmless while
+    they are hidden, as after a padded prompt. But a zero row that is visible and follows a written
+    one cannot be told from a lost one. The usual step only looks for zero rows, in a few columns.
     """
-    start = b.cast(total, visible.dtype)
-    rows = [
-        b.concat([b.Slice(x, start, visible, [2]) for x in caches], 1)
-        for caches in (pasts, presents)
-    ]
-    is_lost = b.Greater(b.ReduceL1(b.Sub(*rows), keepdims=0), 0)
-    message = "this mask needs each cache's input and output bound to one buffer"
-    with b.at(b.site and replace(b.site, name=message)):
-        return b.refine(b.Reshape(visible, b.Where(is_lost, [2], [1])), [1])
+    length = mask.visible if mask and mask.visible else total
+
+    def magnitudes(x: Value) -> Value:
+        return b.reduce("ReduceL1", x, [0, 1, 3], False)
+
+    def sample(x: Value) -> Value:
+        return b.Slice(x, [0, 0], b.concat([length, b.sizes([HEAD_MULTIPLE])], 0), [2, 3])
+
+    def examine() -> list[Value]:
+        # This branch runs after the kernel, so `past` equals `present` if they are one buffer.
+        before = sample(past)
+        is_copy = b.Greater(b.ReduceL1(b.Sub(before, after), keepdims=0), 0)
+        is_lost = b.And(b.Equal(sizes, 0), b.Greater(b.CumSum(magnitudes(before), 0), 0))
+        if mask:
+            weights = b.Sub(mask.whole, b.reduce("ReduceMax", mask.whole, [3]))
+            highest = b.Slice(b.reduce("ReduceMax", weights, [0, 1, 2], False), [0], length)
+            is_lost = b.And(is_lost, b.Greater(highest, MASKED))
+        lost = b.ReduceSum(b.cast(b.And(is_lost, is_copy), I64), keepdims=0)
+        # ONNX has no assertion. A Reshape to the wrong size fails, and reports its node's name.
+        message = "this step needs each cache's input and output bound to one buffer"
+        with b.at(b.site and replace(b.site, name=message)):
+            return [b.refine(b.Reshape(result, b.Add(b.sizes(result.dims), lost)), result.dims)]
+
+    with b.exact_types():
+        after = sample(present)
+        sizes = magnitudes(after)
+        has_zero_row = b.Equal(b.ReduceMin(sizes, keepdims=0), 0)
+        return branch(b, has_zero_row, examine, lambda: [result])[0]

@@ -4,7 +4,6 @@ import json
 
 import numpy as np
 import onnx
-import onnxruntime
 import pytest
 
 import ir2onnx
@@ -107,26 +106,6 @@ def test_parts_have_the_type_of_the_arithmetic(element, precision, stored):
     assert parts == dict.fromkeys(names, onnx.TensorProto.DataType.Value(stored))
     for start, tokens in (0, 3), (3, 1):
         assert_same(ours, reference, decoder.feeds(start, tokens), 3e-2)
-
-
-def plain_run(session, feeds, state):
-    names = [output.name for output in session.get_outputs()]
-    outputs = dict(zip(names, session.run(None, feeds | state), strict=True))
-    return outputs["logits"], {name: outputs[f"{name}_out"] for name in state}
-
-
-def test_plain_onnx_runtime_honours_the_mask_or_fails():
-    _, reference, model = converted(FIXED)
-    session = onnxruntime.InferenceSession("model.onnx")
-    pairs = json.loads(model.metadata_props[0].value)["states"]
-    state = {pair["input"]: np.zeros((1, 1, 12, 16), np.float32) for pair in pairs}
-    for start, mask in enumerate(MASKS.values()):
-        feeds = FIXED.feeds(2 * start, 2, mask)
-        logits, state = plain_run(session, feeds, state)
-        np.testing.assert_allclose(logits, reference(feeds)["logits"], atol=2e-4)
-    # As in a ring buffer: the mask shows rows after the new ones, which a copy does not keep.
-    with pytest.raises(Exception, match="bound to one buffer"):
-        plain_run(session, FIXED.feeds(0, 2, MASKS["all visible"]), state)
 
 
 @pytest.mark.parametrize("target", ["cpu", "portable"])

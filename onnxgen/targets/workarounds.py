@@ -142,6 +142,18 @@ def pad_before_average_pool(b: Builder, node: Node) -> Value | None:
     return b.refine(b.AveragePool(padded, **attrs), node.output.dims)
 
 
+@rule("AveragePool")
+def average_pool_in_fp32(b: Builder, node: Node) -> Value | None:
+    """Compute an fp16 AveragePool in fp32, as the x86-64 builds do by themselves.
+
+    On ARM64, 1.32 moves it to a channels-last kernel that is missing from opset 19 on.
+    """
+    if node.output.dtype != F16:
+        return None
+    pooled = b.AveragePool(b.cast(node[0], F32), **node.attrs)
+    return b.refine(b.cast(pooled, F16), node.output.dims)
+
+
 @rule("LayerNormalization", "RMSNormalization")
 def normalize_single_element(b: Builder, node: Node) -> Value | None:
     """From 1.21 to 1.23, these kernels refuse to normalize over one element."""
@@ -183,5 +195,6 @@ RULES = [
     reverse_at_least_one,
     normalize_single_element,
     pad_before_average_pool,
+    average_pool_in_fp32,
     split_grouped_heads,
 ]

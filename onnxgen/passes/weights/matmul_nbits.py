@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from irsource.arrays import DType
 from onnxgen.building.builder import Builder
 from onnxgen.ir import dims as d
-from onnxgen.ir.dtypes import F32
+from onnxgen.ir.dtypes import F32, U8
 from onnxgen.ir.graph import CONTRIB, Node, Value
 from onnxgen.passes.constant_folding import LARGEST_BYTES
 from onnxgen.passes.weights.blocks import Blocks
@@ -44,9 +46,14 @@ def block_product(
     is_inside = bias and kernels.takes_bias and bias.is_constant and bias.dims == (outputs,)
     inputs = [x, blocks.codes, blocks.per_block(b, b.cast(blocks.scales, dtype))]
     attrs = {"K": count * blocks.size, "bits": blocks.bits, "block_size": blocks.size}
+    zero_points = blocks.zero_points
     if int8_activations:
         attrs["accuracy_level"] = INT8_ACTIVATIONS
-    y = _product(b, [*inputs, blocks.zero_points, None, bias if is_inside else None], attrs)
+        if blocks.bits == 4 and zero_points is None:
+            # Without zero points, ARM64 takes a kernel that quantizes a whole row of the input
+            # with one scale, at nine times the error. These are the default ones, two to a byte.
+            zero_points = b.constant(np.full([outputs, (count + 1) // 2], 0x88, U8))
+    y = _product(b, [*inputs, zero_points, None, bias if is_inside else None], attrs)
     if blocks.zero_points is None and (shifts := blocks.shifts(b)):
         # The kernel takes fractional offsets too, but is then ten times slower.
         split = b.reshape(b.cast(x, F32), [*x.dims[:-1], count, blocks.size])

@@ -85,3 +85,13 @@ def test_a_norm_over_one_element():
     model = build(both, x)
     np.testing.assert_allclose(model(x), [[[0.6], [-0.6]], [[7], [7]]], rtol=1e-6)
     assert not {"LayerNormalization", "RMSNormalization"} & set(model.ops)
+
+
+@pytest.mark.parametrize("target", ["portable", "cpu", "cuda", "coreml"])
+def test_no_average_pool_is_left_in_fp16(target):
+    x = np.arange(16, dtype=np.float16).reshape(1, 1, 4, 4)
+    window = {"kernel_shape": [2, 2], "strides": [2, 2]}
+    model = build(lambda b, x: b.AveragePool(x, **window), x, target=target, precision="source")
+    ops = [node.op_type for node in model.compiled.model.graph.node]
+    assert ops == ["Cast", "AveragePool", "Cast"]
+    assert model(x).ravel().tolist() == [2.5, 4.5, 10.5, 12.5]

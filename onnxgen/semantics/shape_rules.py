@@ -359,3 +359,9 @@ def space_to_depth(x: Value, blocksize: int) -> Shape:
         raise SourceError(f"shape {show(x.dims)} does not split into blocks of {blocksize}")
     batch, channels, height, width = x.dims
     return batch, channels * blocksize**2, height // blocksize, width // blocksize
+
+
+@rule("GatherND")
+def _gather_nd(data: Value, indices: Value, batch_dims: int = 0) -> Shape | None:
+    """Give the shape of a scalar result, which ONNX leaves out before 1.24."""
+    return [] if indices.dims == (data.rank,) else None

@@ -154,7 +154,7 @@ def convert_source(
         fusions=dict(compiled.fusions),
         weights=asdict(compiled.packing),
         hints=[*compiled.hints, *_cache_hints(program, compiled, options)],
-        runtime=_runtime(compiled.model),
+        runtime=_runtime(compiled),
         decisions=[decision for result in results for decision in _decisions(result)],
     )
 
@@ -227,8 +227,8 @@ def _decisions(compiled: Compiled) -> list[dict[str, Any]]:
     ]
 
 
-def _runtime(model: onnx.ModelProto) -> dict[str, Any]:
-    needed = requirement_of(model)
+def _runtime(compiled: Compiled) -> dict[str, Any]:
+    needed = requirement_of(compiled.model, compiled.oldest_release)
     return {
         "oldest": release_text(needed.release),
         "flags": list(needed.flags),

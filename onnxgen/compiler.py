@@ -18,6 +18,7 @@ from onnxgen.passes.weights.report import Packing
 from onnxgen.pipeline import transform
 from onnxgen.rewriting.driver import Decision, Rewrite, Rewriter
 from onnxgen.semantics.operators import FUSIONS, without_domain
+from onnxgen.targets.releases import Release
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,7 @@ class Compiled(Export):
     split_states: list[SplitState]
     packing: Packing
     hints: list[str]
+    oldest_release: Release
 
 
 @rare_collections()
@@ -63,4 +65,5 @@ def compile_graph(b: Builder, outputs: Mapping[str, Value], options: CompileOpti
         states,
         done.packing,
         done.hints,
+        done.backend.oldest_release,
     )

@@ -213,6 +213,7 @@ def legalize(c: Compilation) -> None:
     c.require(c.backend.legalization)
     c.b.main.remove_dead_nodes()
     _warn_of_fallbacks(c)
+    c.backend.warn_of_hazards(c.b)
 
 
 def set_opset(c: Compilation) -> None:

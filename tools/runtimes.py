@@ -123,7 +123,7 @@ def outcome(runtime: str, folder: Path, model: Path, case: dict) -> tuple[str, s
         from ir2onnx.sessions.runtime import RELEASE
 
         stated = requirement_of(onnx.load(model, load_external_data=False)).release
-        if (stated <= RELEASE) == (verdict == "refused"):
+        if (stated[:2] <= RELEASE) == (verdict == "refused"):
             return verdict, f"MISSTATED as {stated}: {reason}"
         return verdict, reason * (verdict == "wrong")
     return verdict, reason

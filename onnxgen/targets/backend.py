@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from onnxgen.analysis.cells import Cell
+from onnxgen.building.builder import Builder
 from onnxgen.ir.graph import Graph, Node
 from onnxgen.passes.attention.fuse import fuse_attention
 from onnxgen.passes.states.parts import Ports
@@ -13,6 +14,7 @@ from onnxgen.passes.weights.matmul_nbits import BlockKernels
 from onnxgen.rewriting.rules import Rule
 from onnxgen.targets.attention import standard_attention
 from onnxgen.targets.opsets import LOST_ON_CPU
+from onnxgen.targets.releases import OLDEST, Release
 
 # Each inner list runs to a fixed point, followed by CSE, before the next one starts.
 Rounds = Sequence[Sequence[Rule]]
@@ -22,6 +24,8 @@ Rounds = Sequence[Sequence[Rule]]
 class Backend:
     """What one target adds to the stages of `pipeline.py`, in the order in which they use it."""
 
+    # The oldest release of ONNX Runtime in which the provider runs what this target writes.
+    oldest_release: Release = OLDEST
     # Why the provider cannot run Attention, RMSNormalization and RotaryEmbedding, if it cannot.
     lacks_fused_ops: str | None = None
     # Operators whose kernels the provider loses at the opset that those three need.
@@ -52,3 +56,5 @@ class Backend:
     legalization: Sequence[Rule] = ()
     # The nodes that the provider will still leave to the CPU, each with the reason.
     fallbacks: Callable[[Graph], list[tuple[Node, str]]] = lambda graph: []
+    # Warns of nodes that the provider takes, but may compute wrongly.
+    warn_of_hazards: Callable[[Builder], None] = lambda b: None

@@ -31,7 +31,7 @@ def lower_exactly(b: Builder, node: Node) -> Value:
 
 @rule(RESCALE)
 def rescale_without_int64(b: Builder, node: Node) -> Value | None:
-    """OpenVINO computes int64 in 32 bits, without a word."""
+    """Rescale in int32 and floats, since OpenVINO and Core ML compute int64 in 32 bits."""
     multiplier, shift = b.known(node[1]), b.known(node[2])
     if multiplier is None or shift is None or not multiplier.size:
         return None

@@ -10,11 +10,13 @@ from dataclasses import dataclass
 
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto
 
-Release = tuple[int, int]
+Release = tuple[int, ...]
 
 # Older releases may load a model too, but were not tried.
 OLDEST: Release = (1, 20)
-_OPSETS = {22: (1, 21), 23: (1, 23), 24: (1, 24)}
+# 1.23.0 is never named, because its attention returns garbage for grouped heads.
+_RELEASE_1_23: Release = (1, 23, 1)
+_OPSETS = {22: (1, 21), 23: _RELEASE_1_23, 24: (1, 24)}
 _OLDEST_OPSET_FLAG = "--opset 21"
 _STANDARD_OPERATORS_FLAG = "--target portable"
 _ARITHMETIC = {
@@ -28,17 +30,20 @@ _LATE_TYPES: dict[str, tuple[set[str], Release]] = {
     ),
     "Neg": ({"INT16"}, (1, 21)),
     "DepthToSpace": ({"UINT8"}, (1, 21)),
-    "Cast": ({"INT4", "UINT4"}, (1, 23)),
+    "Cast": ({"INT4", "UINT4"}, _RELEASE_1_23),
     "GatherBlockQuantized": ({"UINT8"}, (1, 22)),
 }
 # By contrib operator and attribute: the release that first takes each value. None is any value.
 _LATE_ATTRIBUTES: dict[tuple[str, str], dict[int | None, Release]] = {
-    ("GatherBlockQuantized", "bits"): {None: (1, 23)},
-    ("MatMulNBits", "bits"): {8: (1, 23), 2: (1, 23)},  # 1.22 has 8 bits only with int8 input.
+    ("GatherBlockQuantized", "bits"): {None: _RELEASE_1_23},
+    ("MatMulNBits", "bits"): {
+        8: _RELEASE_1_23,
+        2: _RELEASE_1_23,
+    },  # 1.22 has 8 bits only with int8 input.
 }
 # By contrib operator: the index of an optional input, and the release that added it.
 _LATE_INPUTS = {
-    "GroupQueryAttention": {9: (1, 22), 10: (1, 22), 11: (1, 23)},
+    "GroupQueryAttention": {9: (1, 22), 10: (1, 22), 11: _RELEASE_1_23},
     # 1.20 loads a bias that the heads share, but reads it wrongly after the first batch entry.
     "MultiHeadAttention": {5: (1, 21)},
     "Attention": {5: (1, 21)},
@@ -54,13 +59,14 @@ class Requirement:
     oldest_with_flags: Release
 
 
-def release_text(release: tuple[int, ...]) -> str:
+def release_text(release: Release) -> str:
     return ".".join(map(str, release))
 
 
-def requirement_of(model: ModelProto) -> Requirement:
+def requirement_of(model: ModelProto, oldest: Release = OLDEST) -> Requirement:
+    """Find the release that a model needs. `oldest` is what its target needs in any case."""
     opset = next((entry.version for entry in model.opset_import if not entry.domain), 0)
-    needs: set[tuple[Release, str | None]] = {(OLDEST, None), *_needs(model.graph, {})}
+    needs: set[tuple[Release, str | None]] = {(oldest, None), *_needs(model.graph, {})}
     needs.add((_OPSETS.get(opset, OLDEST), _OLDEST_OPSET_FLAG))
     floor = max(release for release, flag in needs if not flag)
     flags = sorted({flag for release, flag in needs if flag and release > floor})

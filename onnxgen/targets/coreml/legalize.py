@@ -5,14 +5,15 @@ from __future__ import annotations
 import math
 from functools import reduce
 
+from onnxgen.analysis.affine import value_range
 from onnxgen.building.builder import Builder
-from onnxgen.ir.dtypes import F16, F32
+from onnxgen.ir.dtypes import F16, F32, I32, I64
 from onnxgen.ir.graph import Graph, Node, Value
 from onnxgen.passes.hard_activations import drop_threshold_under_gate
-from onnxgen.rewriting.rules import Outcome, Rule
+from onnxgen.rewriting.rules import Outcome, Rule, rule
 from onnxgen.semantics.evaluation import small_contents
 from onnxgen.targets import decompositions, opset_downgrade
-from onnxgen.targets.coreml.support import MAX_RANK, refusal
+from onnxgen.targets.coreml.support import INTEGER_ARITHMETIC, MAX_RANK, refusal
 from onnxgen.targets.decompositions import float_rule
 
 _WINDOW_DEFAULTS = {"kernel_shape": 1, "strides": 1, "dilations": 1}
@@ -22,6 +23,27 @@ def fallbacks(graph: Graph) -> list[tuple[Node, str]]:
     """The nodes that would run on the CPU, and why. Bodies of If and Loop are not listed."""
     live = (node for node in graph.nodes if node.alive and not node.output.is_constant)
     return [(node, reason) for node in live if (reason := refusal(node))]
+
+
+def warn_of_int64(b: Builder) -> None:
+    """Warn once of int64 arithmetic that the provider takes, since it computes that in int32."""
+    nodes = [
+        node
+        for node in b.main.nodes
+        if node.alive and node.op in INTEGER_ARITHMETIC and node.output.dtype == I64
+    ]
+    if taken := [node for node in nodes if _is_computed_from_data(node) and not refusal(node)]:
+        b.diagnostics.warn(
+            f"the coreml provider computes int64 {', '.join(sorted({n.op for n in taken}))} "
+            "in int32, so a value of 2**31 or more gives a wrong result or an error",
+            taken[0].site.span if taken[0].site else None,
+            hint="if the values can be that large, run the model on the CPU provider",
+        )
+
+
+def _is_computed_from_data(node: Node) -> bool:
+    """Whether a result is neither a constant nor shape arithmetic."""
+    return not node.output.is_constant and node.output.items is None
 
 
 @float_rule("Neg")
@@ -209,12 +231,30 @@ def crop_afterwards(b: Builder, node: Node) -> Outcome:
     return b.refine(y, node.output.dims)
 
 
-@float_rule("ConvTranspose")
+@float_rule("AveragePool", "Conv", "ConvTranspose", "MaxPool")
 def explicit_pads(b: Builder, node: Node) -> Outcome:
-    """The provider reads `pads` without checking that it is there."""
-    if "pads" in node.attrs or node.attrs.get("auto_pad", "NOTSET") != "NOTSET":
+    """Write `pads` of zeros, without which the provider omits an input that Core ML requires."""
+    attrs = dict(node.attrs)
+    if attrs.pop("auto_pad", "NOTSET").startswith("SAME") or "pads" in attrs:
         return None
-    return b.ConvTranspose(*node.inputs, **node.attrs, pads=[0] * 2 * (node[0].rank - 2))
+    pads = [0] * 2 * (node[0].rank - 2)
+    results = b.multi(node.op, *node.inputs, outputs=len(node.outputs), **attrs, pads=pads)
+    return [b.refine(new, old.dims) for new, old in zip(results, node.outputs, strict=True)]
+
+
+@rule("Div")
+def divide_integers_exactly(b: Builder, node: Node) -> Outcome:
+    """Divide without a remainder, since the provider rounds a quotient down and ONNX towards 0."""
+    x, y = node.operands
+    if x.dtype not in (I32, I64) or not _is_computed_from_data(node):
+        return None
+    is_exact = (difference := x.made_by("Sub")) and difference[1].made_by("Mod")
+    if is_exact or min(value_range(x)[0], value_range(y)[0]) >= 0:
+        return None
+    remainder = b.Mod(x, y)
+    floored = b.Div(b.Sub(x, remainder), y)
+    rounds_up = b.And(b.Less(floored, 0), b.Not(b.Equal(remainder, 0)))
+    return b.Add(floored, b.cast(rounds_up, x.dtype))
 
 
 def _per_channel(b: Builder, parameter: Value, x: Value) -> Value:
@@ -245,6 +285,7 @@ RULES: list[Rule] = [
     add_variable_bias,
     apply_variable_scale,
     crop_afterwards,
+    divide_integers_exactly,
     explicit_pads,
     floor,
     free_slope,

@@ -26,6 +26,11 @@ _CONSTANT_FROM = {
     **dict.fromkeys(("Resize", "Slice", "Split", "Squeeze", "Unsqueeze"), 1),
 }
 _TAKE_INTEGERS = ("Cast", "Gather", "GatherND", "Shape", "Tile")
+# The provider takes these in int32 and int64, and computes both in int32.
+INTEGER_ARITHMETIC = {
+    *("Add", "Clip", "Div", "Max", "Mul", "Pow", "Sub"),
+    *(op for op in OPERATORS if op.startswith("Reduce")),
+}
 POOLS = ("AveragePool", "GlobalAveragePool", "GlobalMaxPool", "MaxPool")
 
 # Each condition holds for a node that is refused, and comes with what the provider needs instead.
@@ -52,7 +57,11 @@ def _general_need(node: Node) -> str | None:
         return f"at most {MAX_RANK} axes"
     if any(0 in value.dims for value in tensors):
         return "tensors that are not empty"
-    types = (F16, F32, I32, I64, BOOL) if node.op in (*_TAKE_INTEGERS, "And") else (F16, F32)
+    types = [F16, F32]
+    if node.op in (*_TAKE_INTEGERS, "And"):
+        types += [I32, I64, BOOL]
+    elif node.op in INTEGER_ARITHMETIC:
+        types += [I32, I64]
     data = [node[node.op == "Where"], *[node.output] * (node.op == "Cast")]
     if unfit := [value.dtype for value in data if value.dtype not in types]:
         return f"another type than {unfit[0]}"
@@ -150,7 +159,7 @@ _limit("GridSample", lambda node: not _is_plain_sampling(node), "linear sampling
 _limit("MatMul", lambda node: min(node[0].rank, node[1].rank) < 2, "matrices")
 _limit("PRelu", lambda node: not _has_channel_slope(node), "one slope for each channel")
 _limit("Pad", lambda node: not _is_plain_pad(node), "a constant, or to reflect the last two axes")
-_limit("Pow", lambda node: (node[0].dtype, node[1].dtype) != (F32, F32), "fp32")
+_limit("Pow", lambda node: F16 in (node[0].dtype, node[1].dtype), "fp32")
 _limit("Reshape", lambda node: node.output.rank == 0, "at least one axis")
 _limit("Reshape Slice", lambda node: not node[0].is_static, "an input of fixed sizes")
 _limit("Resize", lambda node: not _is_plain_resize(node), "plain sampling of the last two axes")

@@ -10,7 +10,8 @@ from onnxgen.building.builder import Builder
 from onnxgen.ir.dtypes import F32, F64, I32, I64, is_lossless
 from onnxgen.ir.graph import Graph, Node, Value
 from onnxgen.rewriting.rules import Outcome, Rule, rule
-from onnxgen.semantics.operators import FUSED_OPSET_OPS
+from onnxgen.semantics.evaluation import small_contents
+from onnxgen.semantics.operators import FUSED_OPSET_OPS, VIEWS
 from onnxgen.semantics.schemas import running_type, signature
 from onnxgen.targets import decompositions, opset_downgrade
 
@@ -172,9 +173,42 @@ def crop_surplus_padding(b: Builder, node: Node) -> Outcome:
     return b.refine(y, node.output.dims)
 
 
+@decompositions.float_rule("Gather")
+def expose_bad_indices(b: Builder, node: Node) -> Outcome:
+    """Return NaN where an input, such as a token id, points outside a table.
+
+    The kernel returns zeros there. An error would make the host wait for the GPU on every run.
+    """
+    table, indices = node.operands
+    is_done = any(user.op == "Where" and _is_nan(user[2]) for user in node.output.users)
+    if is_done or not _comes_from_input(indices):
+        return None
+    axis = table.axis(node.attrs.get("axis", 0))
+    size = b.cast(b.size(table.dims[axis]), indices.dtype)
+    is_valid = b.And(b.Less(indices, size), b.GreaterOrEqual(indices, b.Neg(size)))
+    is_valid = b.unsqueeze(is_valid, range(indices.rank, node.output.rank - axis))
+    return b.Where(is_valid, b.Gather(table, indices, **node.attrs), np.nan)
+
+
+def _is_nan(x: Value) -> bool:
+    number = small_contents(x, 1)
+    return number is not None and bool(np.isnan(number).all())
+
+
+def _comes_from_input(x: Value, depth: int = 8) -> bool:
+    """Whether integers are an input's, at most rearranged, cast or offset."""
+    if x.is_constant or x.is_float or x.items is not None:
+        return False
+    if x.node is None:
+        return True
+    passes_on = x.node.op in VIEWS | {"Add", "Cast", "Concat", "Slice", "Sub", "Where"}
+    return passes_on and depth > 0 and any(_comes_from_input(y, depth - 1) for y in x.node.operands)
+
+
 RULES: list[Rule] = [
     compute_in_wider_type,
     crop_surplus_padding,
+    expose_bad_indices,
     integer_relu,
     search_backwards,
     opset_downgrade.expand_mish,

@@ -17,12 +17,12 @@ PORTABLE = ("--target portable",)
         (24, "{ y = Add(x, x) }", ((1, 24), ("--opset 21",), (1, 20))),
         (21, BYTES + "{ d = Identity(c) e = Mul(d, d) y = Cast<to=1>(e) }", ((1, 21), (), (1, 21))),
         (21, BYTES + "{ d = Cast<to=1>(c) y = Mul(d, x) }", ((1, 20), (), (1, 20))),
-        (23, BYTES + "{ e = Mul(c, c) y = Cast<to=1>(e) }", ((1, 23), ("--opset 21",), (1, 21))),
+        (23, BYTES + "{ e = Mul(c, c) y = Cast<to=1>(e) }", ((1, 23, 1), ("--opset 21",), (1, 21))),
         (21, BYTES + "{ y = com.microsoft.MatMulNBits<bits=4>(x, c) }", ((1, 20), (), (1, 20))),
         (
             21,
             BYTES + "{ y = com.microsoft.MatMulNBits<bits=8>(x, c) }",
-            ((1, 23), PORTABLE, (1, 20)),
+            ((1, 23, 1), PORTABLE, (1, 20)),
         ),
     ],
 )
@@ -33,5 +33,6 @@ def test_requirements(opset, body, expected):
 
 def test_convert_names_the_release_and_a_flag_that_works(tmp_path):
     words = ["convert", EXAMPLES / "attention.mil", "-o", tmp_path / "m.onnx"]
-    assert "ONNX Runtime 1.23 or later; for 1.20, convert with --opset 21\n" in invoke(*words).out
+    assert "Runtime 1.23.1 or later; for 1.20, convert with --opset 21\n" in invoke(*words).out
+    assert "ONNX Runtime 1.32 or later\n" in invoke(*words, "--target", "cuda").out
     assert "ONNX Runtime 1.20 or later\n" in invoke(*words, "--opset", 21).out

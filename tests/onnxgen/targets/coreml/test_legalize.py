@@ -53,3 +53,28 @@ def test_a_transposed_convolution_always_has_pads(attrs, expected):
 def test_fallbacks_are_warned_of(function, flexible, left):
     model = build(function, X, flexible=flexible, target="coreml")
     assert [warning.split("leave ")[1].split()[0] for warning in model.warnings] == left
+
+
+@pytest.mark.parametrize("padding", [{}, {"auto_pad": "VALID"}])
+@pytest.mark.parametrize(("op", "expected"), [("Conv", 16), ("MaxPool", 7), ("AveragePool", 4)])
+def test_every_window_has_pads(op, expected, padding):
+    x = np.float32([[[[1, 3], [5, 7]]]])
+    weights = [np.ones_like(x)] * (op == "Conv")
+    attrs = {"kernel_shape": [2, 2], **padding}
+    model = build(lambda b, value: b.op(op, value, *weights, **attrs), x, target="coreml")
+    (node,) = model.compiled.model.graph.node
+    assert attributes(node) == {"kernel_shape": [2, 2], "pads": [0] * 4}
+    assert model(x).item() == expected
+
+
+def test_an_integer_quotient_does_not_depend_on_how_the_provider_rounds():
+    x, y = np.int32([7, -7, 7, -7, -6, -1]), np.int32([2, 2, -2, -2, 2, 5])
+    model = build(lambda b, x, y: b.Div(x, y), x, y, target="coreml")
+    assert model.ops["Mod"] == 1
+    assert model(x, y).tolist() == [3, -3, -3, 3, -3, 0]
+
+
+@pytest.mark.parametrize(("dtype", "warnings"), [(np.int64, 1), (np.int32, 0)])
+def test_int64_arithmetic_is_warned_of(dtype, warnings):
+    model = build(lambda b, x: b.Add(b.Mul(x, x), x), np.ones(3, dtype), target="coreml")
+    assert ["int64 Add, Mul in int32" in text for text in model.warnings] == [True] * warnings

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-import numpy as np
-
 from irsource.arrays import DType
 from onnxgen.building.builder import Builder
 from onnxgen.ir import dims as d
@@ -52,7 +50,7 @@ def block_product(
         if blocks.bits == 4 and zero_points is None:
             # Without zero points, ARM64 takes a kernel that quantizes a whole row of the input
             # with one scale, at nine times the error. These are the default ones, two to a byte.
-            zero_points = b.constant(np.full([outputs, (count + 1) // 2], 0x88, U8))
+            zero_points = b.full([outputs, (count + 1) // 2], 0x88, U8)
     y = _product(b, [*inputs, zero_points, None, bias if is_inside else None], attrs)
     if blocks.zero_points is None and (shifts := blocks.shifts(b)):
         # The kernel takes fractional offsets too, but is then ten times slower.

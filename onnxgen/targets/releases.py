@@ -42,7 +42,7 @@ _LATE_ATTRIBUTES: dict[tuple[str, str], dict[int | None, Release]] = {
     },  # 1.22 has 8 bits only with int8 input.
 }
 # By contrib operator: the index of an optional input, and the release that added it.
-_LATE_INPUTS = {
+_LATE_INPUTS: dict[str, dict[int, Release]] = {
     "GroupQueryAttention": {9: (1, 22), 10: (1, 22), 11: _RELEASE_1_23},
     # 1.20 loads a bias that the heads share, but reads it wrongly after the first batch entry.
     "MultiHeadAttention": {5: (1, 21)},

@@ -1,15 +1,10 @@
 """The Relay frontend, as `ir2onnx` sees it."""
 
 from irsource.frontend import Site
-from onnxgen.frontend import Frontend, Interpreter, Lowering
+from onnxgen.frontend import Frontend, Interpreter
+from relay2onnx import lower
 from relay2onnx.program import Program
 from relay2onnx.read import read
-
-
-def _lowering() -> Lowering[Program]:
-    from relay2onnx import lower
-
-    return lower
 
 
 def _interpreter() -> Interpreter[Program]:
@@ -23,4 +18,4 @@ def _rounded_scale(program: Program) -> Site | None:
     return next(site for site in program.sites() if site.span == call.span) if call else None
 
 
-FRONTEND = Frontend(read, _lowering, _interpreter, rounded_scale=_rounded_scale)
+FRONTEND = Frontend(read, lambda: lower, _interpreter, rounded_scale=_rounded_scale)

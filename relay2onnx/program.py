@@ -5,9 +5,6 @@ of `Call`, `If` and `While` statements over tensors. Every name is defined once 
 program, and a block may use the names of the blocks around it. An input is named without its `%`;
 every other name has one (`%12`, `%3.0`, `%2#2`), so the two never clash. A name may also stand for
 a list of tensors, which only `If`, `While` and the operators that start with `@` take or give.
-
-Each of the two drivers binds `Program.interface.inputs` by name, then walks `Program.body`. It
-passes each `Call` through `repair.calls.complete` first, which infers missing attributes and types.
 """
 
 from __future__ import annotations
@@ -18,6 +15,7 @@ from pathlib import Path
 from typing import Literal, TypeAlias
 
 from irsource.arrays import Array, DType
+from irsource.errors import Diagnostic
 from irsource.frontend import Interface, Port, Site, StoredWeight
 from irsource.source import Span
 
@@ -44,7 +42,7 @@ class TensorType:
 class Untyped:
     """A parameter or a missing constant whose type is inferred from its first use.
 
-    Only a `Call` has such operands, and `complete` replaces them before a driver sees them.
+    Only a `Call` has such operands, and type inference replaces them.
     `settle` takes the inferred type and creates the input or weight. `made_up` means that the
     values will be random, so any shape that fits will do, such as a scalar for a broadcast.
     """
@@ -77,7 +75,7 @@ class Call:
     `results` has one entry for most operators, and one per field for those that give a tuple
     (`split`, `topk`, `nn.batch_norm`). A field that nothing uses is None and need not be computed.
     `types` holds the declared type of each result. `lost` names the attributes, or the attribute
-    object, that were in a missing metadata section; after `complete` it is empty.
+    object, that were in a missing metadata section; type inference empties it.
     """
 
     op: str
@@ -167,6 +165,10 @@ def walk(block: Block) -> Iterator[Statement]:
             yield from walk(inner)
 
 
+def calls_in(block: Block) -> list[Call]:
+    return [statement for statement in walk(block) if isinstance(statement, Call)]
+
+
 def uses(statement: Statement) -> Iterator[Tensor | Untyped]:
     """Every tensor that a statement reads, in its nested blocks too."""
     if isinstance(statement, Call):
@@ -179,22 +181,21 @@ def uses(statement: Statement) -> Iterator[Tensor | Untyped]:
         yield from block.results
 
 
-@dataclass(eq=False)
+@dataclass(frozen=True, eq=False)
 class Program:
-    """Implements `irsource.frontend.Program`. `outputs` names `body.results`, in order.
+    """One function after type inference. It implements `irsource.frontend.Program`.
 
-    `inputs` is in the source's order. An entry is None until `complete` meets the first use of
-    an untyped parameter, and `interface` leaves it out until then. `always_transposes` says
-    whether the text predates the attributes of `nn.batch_matmul` (TVM 0.8); None means unknown.
+    `outputs` names `body.results`, in order. A program with `type_errors` can be inspected, but
+    neither lowered nor interpreted, and `inputs` lacks the parameters that have no type.
     """
 
     function: str
     functions: tuple[str, ...]
     files: tuple[Path, ...]
-    inputs: dict[str, Port | None]
+    inputs: tuple[Port, ...]
     outputs: tuple[str, ...]
     body: Block
-    always_transposes: bool | None = None
+    type_errors: tuple[Diagnostic, ...] = ()
     # The first call that rounds by a scale of which the text may have lost digits.
     rounded_scale: Call | None = None
 
@@ -204,17 +205,14 @@ class Program:
 
     @property
     def interface(self) -> Interface:
-        ports = tuple(port for port in self.inputs.values() if port)
-        return Interface(ports, self.outputs)
-
-    def calls(self) -> list[Call]:
-        return [statement for statement in walk(self.body) if isinstance(statement, Call)]
+        return Interface(self.inputs, self.outputs)
 
     def sites(self) -> list[Site]:
         """One site per operator, under the name of its first used result."""
-        return [Site(next(filter(None, call.results)), call.op, call.span) for call in self.calls()]
+        calls = calls_in(self.body)
+        return [Site(next(filter(None, call.results)), call.op, call.span) for call in calls]
 
     def stored_weights(self) -> list[StoredWeight]:
         used = [tensor for statement in self.body.statements for tensor in uses(statement)]
-        settled = (t.settled if isinstance(t, Untyped) else t for t in (*used, *self.body.results))
-        return list({t.name: t for t in settled if isinstance(t, StoredWeight)}.values())
+        stored = (t for t in (*used, *self.body.results) if isinstance(t, StoredWeight))
+        return list({weight.name: weight for weight in stored}.values())

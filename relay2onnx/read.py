@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
 from irsource.errors import Diagnostics, SourceError, suggest
@@ -23,9 +22,9 @@ from relay2onnx.normalize.size_limit import check_inlined_size
 from relay2onnx.normalize.statements import Emitter
 from relay2onnx.normalize.values import Value, tensors
 from relay2onnx.outputs import choose_outputs, named_value
-from relay2onnx.program import Block, Program, TensorType
-from relay2onnx.repair.attributes import settle_release
+from relay2onnx.program import Block, Program
 from relay2onnx.repair.digits import warn_of_rounded_scales
+from relay2onnx.repair.type_inference import infer_types
 from relay2onnx.saved_json.modules import parse_saved
 from relay2onnx.text.modules import Module, parse_module
 from relay2onnx.weights.constants import Constants
@@ -43,8 +42,7 @@ def read(path: Path, options: ReadOptions, diagnostics: Diagnostics) -> Program:
             "only the module is read from a pickle, so all its parameters are inputs",
             hint="if some are weights, give them with --weights",
         )
-    program.files = (path, *program.files)
-    return program
+    return replace(program, files=(path, *program.files))
 
 
 def _is_pickle(path: Path) -> bool:
@@ -106,10 +104,7 @@ def read_text(
     constants.study(whole)
     if cut:
         values = {name: named_value(f"%{name}", named, "--cut-inputs") for name in cut}
-        uncut = replace(options, input_shape=shapes, cut_inputs=())
-        whole = cut_inputs(
-            whole, values, inputs, cut_shapes, partial(_type_of, source, uncut, path)
-        )
+        whole = cut_inputs(whole, values, inputs, cut_shapes, diagnostics)
     pruner = Pruner()
     body = pruner.block(whole)
     if hidden := sorted(live for live in pruner.live if live.startswith("%")):
@@ -126,22 +121,19 @@ def read_text(
     if true_inputs is None:
         unbound = [name for name in parameter_names(function) if name in inputs]
         warn_of_unbound_weights(body, unbound, diagnostics)
-    files = (options.weights,) if options.weights else ()
-    program = Program(name, tuple(module.functions), files, inputs, tuple(outputs), body)
-    settle_release(program)
-    if start is None:
-        warn_of_rounded_scales(program, diagnostics)
-    return program
-
-
-def _type_of(source: Source, options: ReadOptions, path: Path | None, name: str) -> TensorType:
-    """The type of a value that has no type comment, found by lowering the function up to it."""
-    from onnxgen.building.builder import Builder
-    from relay2onnx.lower import lower
-
-    program = read_text(source, replace(options, outputs=(name,)), Diagnostics(), path)
-    value = lower(program, Builder())[name]
-    return TensorType(value.dtype, tuple(n if isinstance(n, int) else None for n in value.dims))
+    body, type_errors = infer_types(body, inputs, diagnostics)
+    if type_errors and options.missing_weights == "error":  # `inspect` never reads this way.
+        raise SourceError.of(type_errors)
+    return Program(
+        function=name,
+        functions=tuple(module.functions),
+        files=(options.weights,) if options.weights else (),
+        inputs=tuple(port for port in inputs.values() if port),
+        outputs=tuple(outputs),
+        body=body,
+        type_errors=type_errors,
+        rounded_scale=None if module.is_saved else warn_of_rounded_scales(body, diagnostics),
+    )
 
 
 def _entry(module: Module, chosen: str | None) -> str:

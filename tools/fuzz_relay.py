@@ -16,9 +16,8 @@ from irsource.frontend import ReadOptions
 from irsource.source import Source
 from onnxgen.building.builder import Builder
 from relay2onnx.lower import lower
-from relay2onnx.program import Program, TensorType
+from relay2onnx.program import Program
 from relay2onnx.read import read, read_text
-from relay2onnx.repair.calls import complete
 from relay2onnx.weights.files import read_weights
 from tests.support import relay_builds as builds
 from tests.support import relay_files as files
@@ -128,14 +127,8 @@ _CODE = builds.generated_c(
 )
 
 
-def _some_type(op: str, name: str) -> TensorType:
-    return TensorType(np.dtype(np.float32), (2,) * (3 if "matmul" in op else 4))
-
-
 def _use(program: Program) -> None:
-    """What a walker would go on to ask of the reader, with some type for every value."""
-    for call in program.calls():
-        complete(program, call, partial(_some_type, call.op), Diagnostics())
+    """Ask of a program what the drivers would."""
     for stored in program.stored_weights():
         if stored.weight.stored_bytes < _LARGEST_LOADED:
             stored.weight.load()

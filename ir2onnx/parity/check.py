@@ -42,7 +42,6 @@ def check(request: Request, diagnostics: Diagnostics, progress: Progress = silen
             check_output(path, [*source.files, *request.files])
         request.limits.check_names(source.interface.outputs)
         if request.model:
-            source.settle_types()
             runner = onnx_runner(request.model, options, diagnostics, source)
         else:
             converting = converted_runner(source, request.build, options, diagnostics, progress)

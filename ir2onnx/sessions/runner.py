@@ -114,7 +114,6 @@ def _state_names(interface: Interface) -> list[str]:
 
 
 def reference_runner(source: OpenSource, *, true_half: bool = False) -> Runner:
-    source.settle_types()
     interface = source.interface
     engine = HostEngine(partial(source.interpret, true_half=true_half), _state_names(interface))
     return Runner(engine, interface, source=source, function=source.program.function)

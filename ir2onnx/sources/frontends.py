@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any
 
 from ir2onnx.sources.by_rows import interpret_freed
 from ir2onnx.sources.locate import Located, locate
@@ -22,7 +22,6 @@ if TYPE_CHECKING:
     from ir2onnx.sources.dynamic_dims import Freed
     from onnxgen.building.builder import Builder
     from onnxgen.ir.graph import Value
-    from relay2onnx.program import Program as Relay
 
 
 @dataclass(frozen=True)
@@ -47,13 +46,6 @@ class OpenSource:
     def lower(self, builder: Builder) -> dict[str, Value]:
         lower = partial(self.frontend.lowering().lower, self.program)
         return self.freed.lower(lower, builder)[0] if self.freed else lower(builder)
-
-    def settle_types(self) -> None:
-        """An untyped Relay parameter joins the interface only once its first use is translated."""
-        if self.program.format == "relay" and None in cast("Relay", self.program).inputs.values():
-            from onnxgen.building.builder import Builder
-
-            self.lower(Builder())
 
     def interpret(
         self,
@@ -113,8 +105,6 @@ def read_located(
 def _with_free_sizes(
     source: OpenSource, options: ReadOptions, diagnostics: Diagnostics
 ) -> OpenSource:
-    with suppress(SourceError):  # Whatever converts or runs the source reports this.
-        source.settle_types()
     shapes = {name.removeprefix("%"): shape for name, shape in options.input_shape.items()}
     if all(shapes.get(p.name, p.shape) == p.shape for p in source.interface.inputs):
         return source  # The reader has pinned what was asked.

@@ -28,8 +28,6 @@ def inspect_source(
     if options.missing_weights == "error":
         options = replace(options, missing_weights="keep")
     with open_source(path, options, diagnostics) as source:
-        with suppress(SourceError):
-            source.settle_types()
         program, interface = source.program, source.interface
         if export:
             check_output(export, source.files)

@@ -27,29 +27,29 @@ from relay2onnx.program import (
     Untyped,
     While,
     blocks_of,
-    leaves,
 )
-from relay2onnx.repair.calls import complete
 
 
-class _Abandoned(Exception):
+class Abandoned(Exception):
     """A statement cannot be built, for a reason that has been reported."""
 
 
 def lower(program: Program, b: Builder) -> dict[str, Value]:
     """Add the program to `b` and return its outputs by name. Raises every problem at once."""
-    walker = _Walker(program, b)
+    if program.type_errors:
+        raise SourceError.of(program.type_errors)
+    walker = Walker(b, program.inputs)
     results = walker.block(program.body)
     b.diagnostics.raise_errors()
-    b.main.inputs = [_tensor(walker.values[port.name]) for port in program.interface.inputs]
-    return dict(zip(program.interface.outputs, map(_tensor, results), strict=True))
+    b.main.inputs = [_tensor(walker.values[port.name]) for port in program.inputs]
+    return dict(zip(program.outputs, map(_tensor, results), strict=True))
 
 
 def unsupported(program: Program) -> list[Site]:
     return [site for site in program.sites() if site.op not in op]
 
 
-def _type_of(result: Result) -> TensorType:
+def type_of(result: Result) -> TensorType:
     value = result.data if isinstance(result, TensorList) else result
     return TensorType(value.dtype, tuple(n if isinstance(n, int) else None for n in value.dims))
 
@@ -62,7 +62,7 @@ def _tensor(value: Result) -> Value:
 
 def _whole(values: list[Result]) -> list[Result]:
     if any(value is FAILED for value in values):
-        raise _Abandoned
+        raise Abandoned
     return values
 
 
@@ -72,15 +72,15 @@ def _subject(statement: Statement) -> str:
     return "if" if isinstance(statement, If) else "while"
 
 
-class _Walker:
-    def __init__(self, program: Program, b: Builder) -> None:
-        self.program, self.b = program, b
+class Walker:
+    def __init__(self, b: Builder, inputs: Sequence[Port]) -> None:
+        self.b = b
         self.values: dict[str, Result] = {}
         self.weights: dict[str, Value] = {}
         self.definitions: dict[str, Call] = {}
         self.walked: set[Block] = set()
         self.binder = Binder(Value, Value, b.constant, b.known, skip=1)
-        self.add_inputs(program.interface.inputs)
+        self.add_inputs(inputs)
 
     def add_inputs(self, ports: Sequence[Port]) -> None:
         for port in ports:
@@ -115,7 +115,7 @@ class _Walker:
         with self.b.at(site), self.b.diagnostics.collecting(site.span, f"`{subject}`"):
             try:
                 results = self.results_of(statement)
-            except _Abandoned:
+            except Abandoned:
                 self.check_blocks(statement)
         for name, value in zip(statement.results, results, strict=False):
             if name:
@@ -162,17 +162,9 @@ class _Walker:
                 call.span,
                 hint=suggest(call.op, op, "operators"),
             )
-        names = [leaf for leaf in leaves(call.operands) if isinstance(leaf, str)]
-        if not any(self.value(name) is FAILED for name in names):
-            call, ports = complete(
-                self.program, call, lambda name: _type_of(self.values[name]), self.b.diagnostics
-            )
-            self.add_inputs(ports)
-        elif call.lost:
-            raise _Abandoned
         arguments = self.binder.bind(function, self.value(call.operands), call.attributes)
         if arguments is None:
-            raise _Abandoned
+            raise Abandoned
         with edited_types.hinted(call.op):
             made = function(self.b, **arguments)
         if isinstance(made, Value) and call.op in edited_types.OPERATORS:
@@ -195,7 +187,7 @@ class _Walker:
             size is not None and differ(size, found) for size, found in pairs
         ):
             raise SourceError(
-                f"the result is {_type_of(value)}, but the text declares {declared}",
+                f"the result is {type_of(value)}, but the text declares {declared}",
                 hint=f"check --input-shape and the weights; {edited_types.HINT}",
             )
         edited_types.check_declared(self.b, value, declared.shape)

@@ -26,7 +26,6 @@ from relay2onnx.program import (
     uses,
 )
 from relay2onnx.reference.registry import op
-from relay2onnx.repair.calls import complete
 
 _BINDER = Binder(Array, np.ndarray, np.asarray, lambda array: array)
 # NumPy checks the interpreter's operands: sizes and indices that come with the inputs can be wrong.
@@ -71,15 +70,17 @@ def run(
     observe: Observer | None = None,
     true_half: bool = False,
 ) -> dict[str, Array]:
+    if program.type_errors:
+        raise SourceError.of(program.type_errors)
     if sites := unsupported(program):
         hint = "compare with recorded outputs (--expected), or stop before it with --outputs"
         message = "the interpreter lacks `{}`, so it is unchecked"
         raise SourceError.of(
             [Diagnostic("error", message.format(s.op), s.span, hint) for s in sites]
         )
-    machine = _Machine(program, inputs, diagnostics, true_half)
+    machine = _Machine(true_half)
     with np.errstate(all="ignore"):
-        machine.bind(program.interface.inputs)
+        machine.bind(program.inputs, inputs)
         results = machine.block(program.body, observe)
         return {
             n: np.array(held.narrowed(), order="C")
@@ -88,29 +89,20 @@ def run(
 
 
 class _Machine:
-    def __init__(
-        self,
-        program: Program,
-        inputs: Mapping[str, Array],
-        diagnostics: Diagnostics,
-        true_half: bool,
-    ) -> None:
-        self._program = program
-        self._inputs = inputs
-        self._diagnostics = diagnostics
+    def __init__(self, true_half: bool) -> None:
         self._true_half = true_half
         self._values: dict[str, _Held] = {}
         self._last_uses: dict[Block, list[list[str]]] = {}
         # Weights are kept only while a loop runs, which would load them on every turn.
         self._loop_weights: dict[str, _Held] | None = None
 
-    def bind(self, ports: Sequence[Port]) -> None:
+    def bind(self, ports: Sequence[Port], inputs: Mapping[str, Array]) -> None:
         for port in ports:
-            if port.name not in self._inputs:
+            if port.name not in inputs:
                 raise SourceError(
                     f"the input `{port.name}` is not given", hint="add it to --inputs"
                 )
-            held = _Held.of(np.asarray(self._inputs[port.name], port.dtype))
+            held = _Held.of(np.asarray(inputs[port.name], port.dtype))
             if not (wanted := TensorType(port.dtype, port.shape)).admits(held.type):
                 raise SourceError(f"the input `{port.name}` is a {held.type}, not a {wanted}")
             self._values[port.name] = held
@@ -159,10 +151,6 @@ class _Machine:
             state = self.block(loop.body)
 
     def _call(self, call: Call) -> list[_Held]:
-        call, ports = complete(
-            self._program, call, lambda n: self._values[n].type, self._diagnostics
-        )
-        self.bind(ports)
         operands = [self._held(leaf) for leaf in leaves(call.operands)]
         arrays = (held.narrowed() if call.op == "reinterpret" else held.array for held in operands)
         function = op.find(call.op)

@@ -7,34 +7,66 @@ from dataclasses import replace
 from itertools import product
 
 from irsource.errors import Diagnostics, SourceError
-from irsource.frontend import StoredWeight
-from relay2onnx.program import Attribute, Call, Program, TensorType
+from relay2onnx.program import Attribute, Call, TensorType
 from relay2onnx.text.metadata import METADATA_HINT
 
 
-def recover(
-    program: Program, call: Call, types: Sequence[TensorType | None], diagnostics: Diagnostics
-) -> Call:
-    """`types` has one entry per operand, which is None for a tuple."""
-    known = [found for found in types if found]
-    found: dict[str, Attribute] | None = None
-    if call.op == "nn.batch_matmul" and len(known) == 2:
-        if call.lost == ("transpose_b",):
-            found = {"transpose_b": _bare_batch_matmul(program, call, known, diagnostics)}
-        elif call.lost == ("BatchMatmulAttrs",):
-            found = _batch_matmul(call, known, diagnostics)
-    elif call.lost == ("InitOpAttrs",):
-        found = _init_op(call)
-    elif len(call.lost) == 1 and known:
-        found = _from_types(call, known)
-    if found is None:
-        raise SourceError(
-            f"`{call.op}` lost `{call.lost[0]}` with the metadata section, "
-            "and the types around it do not tell what it held",
-            call.span,
-            hint=METADATA_HINT,
-        )
-    return replace(call, attributes={**call.attributes, **found}, lost=())
+class AttributeRepair:
+    """Recovers the lost attributes of one function's calls."""
+
+    def __init__(self, diagnostics: Diagnostics) -> None:
+        self._diagnostics = diagnostics
+        # Before TVM 0.8, `nn.batch_matmul` had no attributes and transposed its second operand.
+        # This is None until the shapes of a call show which release printed the text.
+        self._always_transposes: bool | None = None
+
+    def note_declared_types(self, call: Call, types: Sequence[TensorType | None]) -> None:
+        """Let a later call decide the release, in case the shapes of the first fit both."""
+        known = [found for found in types if found]
+        if call.lost == ("transpose_b",) and len(known) == 2 and self._always_transposes is None:
+            self._always_transposes = _must_transpose(call, known)
+
+    def recover(self, call: Call, types: Sequence[TensorType | None]) -> Call:
+        """Return `call` with all its attributes. `types` has None for a tuple operand."""
+        known = [found for found in types if found]
+        found: dict[str, Attribute] | None = None
+        if call.op == "nn.batch_matmul" and len(known) == 2:
+            if call.lost == ("transpose_b",):
+                found = {"transpose_b": self._transposes(call, known)}
+            elif call.lost == ("BatchMatmulAttrs",):
+                found = _batch_matmul(call, known, self._diagnostics)
+        elif call.lost == ("InitOpAttrs",):
+            found = _init_op(call)
+        elif len(call.lost) == 1 and known:
+            found = _from_types(call, known)
+        if found is None:
+            raise SourceError(
+                f"`{call.op}` lost `{call.lost[0]}` with the metadata section, "
+                "and the types around it do not tell what it held",
+                call.span,
+                hint=METADATA_HINT,
+            )
+        return replace(call, attributes={**call.attributes, **found}, lost=())
+
+    def _transposes(self, call: Call, operands: list[TensorType]) -> bool:
+        proved = _must_transpose(call, operands)
+        if self._always_transposes is None:
+            self._always_transposes = bool(proved)
+            if proved is None:
+                self._diagnostics.warn(
+                    "nothing tells which TVM printed this text; taking `nn.batch_matmul` as it is "
+                    "since 0.8, where it transposes neither operand",
+                    call.span,
+                    hint="for an older text, write `transpose_b=True` in each one",
+                )
+        if proved and not self._always_transposes:
+            raise SourceError(
+                "this `nn.batch_matmul` must transpose its second operand, as before TVM 0.8, "
+                "but an earlier one was taken not to",
+                call.span,
+                hint="write `transpose_b=True` in each one",
+            )
+        return self._always_transposes
 
 
 def _from_types(call: Call, operands: list[TensorType]) -> dict[str, Attribute] | None:
@@ -119,44 +151,3 @@ def _must_transpose(call: Call, operands: Sequence[TensorType]) -> bool | None:
     """Whether the shapes force a transposed second operand; None if both or neither fit."""
     plain, transposed = (_fits(call, operands, False, flip) for flip in (False, True))
     return None if plain == transposed else transposed
-
-
-def _bare_batch_matmul(
-    program: Program, call: Call, operands: list[TensorType], diagnostics: Diagnostics
-) -> bool:
-    proved = _must_transpose(call, operands)
-    if program.always_transposes is None:
-        program.always_transposes = bool(proved)
-        if proved is None:
-            diagnostics.warn(
-                "nothing tells which TVM printed this text; taking `nn.batch_matmul` as it is "
-                "since 0.8, where it transposes neither operand",
-                call.span,
-                hint="for an older text, write `transpose_b=True` in each one",
-            )
-    if proved and not program.always_transposes:
-        raise SourceError(
-            "this `nn.batch_matmul` must transpose its second operand, as before TVM 0.8, "
-            "but an earlier one was taken not to",
-            call.span,
-            hint="write `transpose_b=True` in each one",
-        )
-    return program.always_transposes
-
-
-def settle_release(program: Program) -> None:
-    """Decide whether `nn.batch_matmul` transposes, from the first call whose shapes show it."""
-    calls = program.calls()
-    doubtful = [call for call in calls if call.lost == ("transpose_b",)]
-    if not doubtful:
-        return
-    declared = {name: t for call in calls for name, t in zip(call.results, call.types, strict=True)}
-    declared |= {port.name: TensorType(port.dtype, port.shape) for port in program.interface.inputs}
-    for call in doubtful:
-        types = [declared.get(operand) for operand in call.operands if isinstance(operand, str)]
-        for stored in call.operands[1:]:
-            if isinstance(stored, StoredWeight):
-                types.append(TensorType(stored.weight.dtype, stored.weight.shape))
-        known = [found for found in types if found]
-        if len(known) == 2 and program.always_transposes is None:
-            program.always_transposes = _must_transpose(call, known)

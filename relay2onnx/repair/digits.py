@@ -8,16 +8,16 @@ import numpy as np
 
 from irsource.arrays import Array
 from irsource.errors import Diagnostics
-from relay2onnx.program import Call, Program, leaves
+from relay2onnx.program import Block, Call, calls_in, leaves
 
 PRINTED_DIGITS = 6
 # These take scales, but give the plain integer sums.
 _IGNORE_SCALES = ("qnn.batch_matmul", "qnn.conv2d", "qnn.contrib_dense_pack", "qnn.dense")
 
 
-def warn_of_rounded_scales(program: Program, diagnostics: Diagnostics) -> None:
-    """For a program read from text. It notes the first such call in `program.rounded_scale`."""
-    calls = program.calls()
+def warn_of_rounded_scales(body: Block, diagnostics: Diagnostics) -> Call | None:
+    """Warn if a text may have lost digits of a scale, and return the first call that uses one."""
+    calls = calls_in(body)
     rounded = {
         x for call in calls if call.op == "round" for x in call.operands if isinstance(x, str)
     }
@@ -29,16 +29,17 @@ def warn_of_rounded_scales(program: Program, diagnostics: Diagnostics) -> None:
         if isinstance(scale, np.ndarray) and _may_be_cut(scale)
     ]
     if not found:
-        return
-    program.rounded_scale, scale = found[0]
+        return None
+    first, scale = found[0]
     count = len({scale.item() for _, scale in found})
     diagnostics.warn(
         f"TVM prints {PRINTED_DIGITS} digits, so the scale {scale.item():g} may have lost some"
         + (f" ({count - 1} more likewise)" if count > 1 else "")
         + "; results can then be a few steps from TVM's",
-        program.rounded_scale.span,
+        first.span,
         hint="if you have the module as JSON (tvm.ir.save_json), convert that: it has every digit",
     )
+    return first
 
 
 def _rounds_by_scale(call: Call, rounded: set[str]) -> bool:

@@ -11,7 +11,7 @@ import numpy as np
 from irsource.errors import SourceError
 from irsource.random_weights import Role, random_weight
 from irsource.weights import Weight
-from relay2onnx.program import Block, Call, TensorType, Untyped, leaves, walk
+from relay2onnx.program import Block, Call, TensorType, Untyped, calls_in, leaves
 from relay2onnx.weights.shape_constants import REARRANGING, shape_deciders
 
 
@@ -36,7 +36,7 @@ _INDEX_ARITHMETIC = {"add", "subtract", "minimum", "maximum", "clip", "where", *
 def uses_of_constants(block: Block, inputs: Collection[str]) -> dict[str, Use]:
     """The use of each value by name, traced back through operators that move or index elements."""
     found: dict[str, Use] = {}
-    for call in reversed([s for s in walk(block) if isinstance(s, Call)]):
+    for call in reversed(calls_in(block)):
         later = next((found[name] for name in call.results if name in found), _BIAS)
         for position, operand in enumerate(call.operands):
             for place, leaf in enumerate(leaves([operand])):

@@ -7,9 +7,8 @@ import pytest
 
 from irsource.errors import Diagnostics, SourceError
 from irsource.source import Source
-from relay2onnx import reference
 from relay2onnx.normalize.size_limit import check_inlined_size
-from relay2onnx.program import While, walk
+from relay2onnx.program import While, calls_in, walk
 from relay2onnx.text.modules import parse_module
 from tests.support.relay_files import interpret, metadata, read
 
@@ -30,7 +29,7 @@ def test_unused_fields_have_no_name():
     program = read(
         main("%0 = split(%x, indices_or_sections=[1, 2]); %0.1", "%x: Tensor[(3), int8]")
     )
-    assert program.calls()[0].results == (None, "%0.1", None)
+    assert calls_in(program.body)[0].results == (None, "%0.1", None)
 
 
 def test_closures_and_functions_as_arguments():
@@ -191,7 +190,7 @@ def test_the_limit_counts_operators(doublings, fits):
     ],
 )
 def test_old_spellings(old, op, literals, attributes):
-    (call,) = read(main(f"stop_fusion({old})", "%x: float32", "v0.0.4")).calls()
+    (call,) = calls_in(read(main(f"stop_fusion({old})", "%x: float32", "v0.0.4")).body)
     assert (call.op, call.attributes) == (op, attributes)
     assert [operand for operand in call.operands if not isinstance(operand, str)] == literals
 
@@ -208,7 +207,7 @@ def test_old_spellings(old, op, literals, attributes):
 )
 def test_the_default_of_an_old_resize(header, section, mode, warnings):
     diagnostics = Diagnostics()
-    (call,) = read(main("image.resize(%n)", before=header) + section, diagnostics).calls()
+    (call,) = calls_in(read(main("image.resize(%n)", before=header) + section, diagnostics).body)
     assert call.attributes.get("coordinate_transformation_mode") == mode
     assert len(diagnostics.warnings) == warnings
 
@@ -311,8 +310,6 @@ def test_other_lost_attributes_are_refused(call):
 )
 def test_an_untyped_parameter_gets_its_type_from_its_use(call, shape):
     program = read(f"free_var %x: Tensor[(1, 4, 5, 6), float64]; free_var %w; {call}")
-    assert [port.name for port in program.interface.inputs] == ["x"]
-    reference.run(program, {"x": np.ones((1, 4, 5, 6)), "w": np.ones(shape)}, Diagnostics())
     assert [(port.dtype, port.shape) for port in program.interface.inputs[1:]] == [
         ("float64", shape)
     ]

@@ -5,6 +5,7 @@ import pytest
 
 from irsource.errors import Diagnostics, SourceError
 from irsource.frontend import ReadOptions
+from relay2onnx.program import calls_in
 from relay2onnx.read import read as read_file
 from tests.support.relay_files import interpret, read, warnings_of
 
@@ -123,7 +124,7 @@ def test_literals(literal, dtype, value):
 
 def test_attribute_values():
     text = 'def @main() { f(a=[[1, -2i64], []], b=None, c="x", d=1f, e=(nullptr), dtype="void") }'
-    assert read(text).calls()[0].attributes == {
+    assert calls_in(read(text).body)[0].attributes == {
         "a": [[1, -2], []],
         "b": None,
         "c": "x",

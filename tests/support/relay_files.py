@@ -18,6 +18,10 @@ def read(text, diagnostics=None, **options):
     return read_text(Source("m.relay", text), ReadOptions(**options), diagnostics or Diagnostics())
 
 
+def input_names(program):
+    return [port.name for port in program.inputs]
+
+
 def warnings_of(text, **options):
     diagnostics = Diagnostics()
     read(text, diagnostics, **options)

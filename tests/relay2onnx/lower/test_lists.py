@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from irsource.errors import SourceError
-from tests.support.relay_files import interpret, read
+from tests.support.relay_files import input_names, interpret, read
 from tests.support.relay_programs import convert, program_text
 
 X = np.arange(12, dtype=np.float32).reshape(4, 3)
@@ -102,10 +102,10 @@ def test_another_function_of_the_same_name_is_inlined():
 def test_inputs_get_back_the_names_that_the_prelude_took():
     prelude = "def @hd[A](%xs: List[A]) { %xs }\ndef @tl[A](%xs1: List[A]) { %xs1 }\n"
     main = "def @main(%xs2: int32, %y1: int32) {{ {} }}"
-    assert list(read(prelude + main.format("@hd(Cons(%xs2, Nil))")).inputs) == ["xs", "y1"]
+    assert input_names(read(prelude + main.format("@hd(Cons(%xs2, Nil))"))) == ["xs", "y1"]
     matching = "def @tl(%l) { match (%l) { Cons(%y, _) => { %y } } }\n"
-    assert list(read(matching + main.format("@hd(Cons(%y1, Nil))")).inputs) == ["xs2", "y"]
-    assert list(read(prelude + main.format("%xs2")).inputs) == ["xs2", "y1"]
+    assert input_names(read(matching + main.format("@hd(Cons(%y1, Nil))"))) == ["xs2", "y"]
+    assert input_names(read(prelude + main.format("%xs2"))) == ["xs2", "y1"]
 
 
 @pytest.mark.parametrize(

@@ -9,9 +9,9 @@ import pytest
 
 import ir2onnx
 from irsource.errors import SourceError
-from relay2onnx.program import If
+from relay2onnx.program import If, calls_in
 from tests.support import relay_json as j
-from tests.support.relay_files import interpret, params_bytes, read, warnings_of
+from tests.support.relay_files import input_names, interpret, params_bytes, read, warnings_of
 from tests.support.relay_programs import convert
 
 X = j.var("x", [2])
@@ -116,7 +116,7 @@ def test_a_long_chain_needs_no_recursion():
 def test_repeated_names_are_numbered():
     parameters = [j.var(name, [2]) for name in ("x", "x", "x1")]
     program = read(j.saved(j.function(parameters, j.node("relay.Tuple", fields=parameters))))
-    assert list(program.inputs) == ["x", "x2", "x1"]
+    assert input_names(program) == ["x", "x2", "x1"]
 
 
 def old_function(op, kind, shapes, version, **fields):
@@ -180,7 +180,7 @@ def old_function(op, kind, shapes, version, **fields):
 )
 def test_attributes_of_old_releases(op, kind, version, fields, attributes):
     program = read(old_function(op, kind, [[4]], version, **fields))
-    assert (list(program.inputs), program.calls()[0].attributes) == (["1"], attributes)
+    assert (input_names(program), calls_in(program.body)[0].attributes) == (["1"], attributes)
 
 
 def test_digits_that_old_releases_lost_are_reported():

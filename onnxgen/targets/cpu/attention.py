@@ -40,9 +40,10 @@ def _is_long_and_sequence_last(x: Value) -> bool:
 
 @rule(ATTENTION)
 def tiled_attention(b: Builder, node: Node) -> Value | None:
-    """MultiHeadAttention has a flash-attention path on the CPU, for 3-D inputs without a mask.
+    """Lower long attention without a mask to MultiHeadAttention.
 
-    Otherwise it is slower than the standard kernel. A flexible length counts as long.
+    For 3-D inputs without a mask it has a flash-attention path on the CPU, and otherwise it is
+    slower than the standard kernel. A dynamic length counts as long.
     """
     if node.optional(3) or node.attrs["causal"]:
         return None

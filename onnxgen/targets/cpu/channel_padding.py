@@ -32,7 +32,7 @@ def is_plain_convolution(node: Node) -> bool:
 
 def _carried(node: Node) -> list[Value] | None:
     """The operands whose channels pass through `node`; None if it cannot carry padding."""
-    if node.exact_types or len(node.outputs) != 1:
+    if len(node.outputs) != 1:
         return None
     if node.op == "Concat":
         return node.operands if node.attrs["axis"] == 1 else None
@@ -52,16 +52,16 @@ def _wants_padding(start: Value) -> bool:
         node = value.node
         if node is None or node.exact_types or value.rank != 4 or len(region) > LARGEST_REGION:
             return False
-        tied = [] if is_plain_convolution(node) else _carried(node)
-        if tied is None or not isinstance(value.dims[1], int) or value.dims[1] <= BLOCK:
+        linked = [] if is_plain_convolution(node) else _carried(node)
+        if linked is None or not isinstance(value.dims[1], int) or value.dims[1] <= BLOCK:
             return False
         for user in value.users:
             if not is_plain_convolution(user) or user.exact_types:
                 if value not in (_carried(user) or ()):
                     return False
-                tied = [*tied, user.output]
-        region += [other for other in dict.fromkeys(tied) if other not in seen]
-        seen.update(tied)
+                linked = [*linked, user.output]
+        region += [other for other in dict.fromkeys(linked) if other not in seen]
+        seen.update(linked)
     return any(value.dims[1] % BLOCK != 0 for value in region)
 
 
@@ -103,8 +103,9 @@ def _with_zeros(b: Builder, value: Value, axis: int, count: int) -> Value:
 
 @rule("Conv")
 def pad_channels(b: Builder, node: Node) -> Value | None:
+    """Pad the channels that this Conv reads, back to the convolutions that make them."""
     x = node[0]
-    if not is_plain_convolution(node) or x.dtype != F32 or not _wants_padding(x):
+    if x.dtype != F32 or not _wants_padding(x):
         return None
     padded = _padded(b, x, {})
     if padded is None or padded[1].all():

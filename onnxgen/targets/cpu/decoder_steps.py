@@ -13,7 +13,7 @@ from onnxgen.semantics.operators import RESHAPES
 
 @rule("Concat")
 def rejoin_split(b: Builder, node: Node) -> Value | None:
-    """The parts of a Split, joined again in order, are its input."""
+    """Replace a Concat of all the parts of a Split, in order, by its input."""
     split = node[0].made_by("Split")
     if split is None or split.outputs != node.operands:
         return None
@@ -29,9 +29,10 @@ def _with_batch(x: Value) -> Value:
 
 @rule(MATMUL_NBITS, "Add", "Gelu", "Mul", "RMSNormalization", "Sigmoid", "Split")
 def keep_batch_axis(b: Builder, node: Node) -> list[Value] | None:
-    """GroupQueryAttention needs rank 3, and unlike Gemm the packed product takes it.
+    """Compute on [1, S, C] rather than on [S, C].
 
-    Once the residual stream has rank 3, no layer needs to reshape its projection.
+    GroupQueryAttention needs rank 3, and unlike Gemm the packed product takes it. Once the
+    residual stream has rank 3, no layer needs to reshape its projection.
     """
     data = 2 if node.op in ("Add", "Mul") else 1
     inputs = [*map(_with_batch, node.operands[:data]), *node.inputs[data:]]
@@ -42,7 +43,8 @@ def keep_batch_axis(b: Builder, node: Node) -> list[Value] | None:
         return None
     attrs = dict(node.attrs)
     if node.op in ("RMSNormalization", "Split"):
-        attrs["axis"] = node[0].axis(attrs.get("axis", 0)) - 2
+        default = 0 if node.op == "Split" else -1
+        attrs["axis"] = node[0].axis(attrs.get("axis", default)) - 2
     results = b.append(node.op, inputs, [(x.dtype, (1, *x.dims)) for x in node.outputs], attrs)
     return [b.reshape(new, old.dims) for new, old in zip(results, node.outputs, strict=True)]
 

@@ -34,7 +34,7 @@ class Factors:
 
 
 def factor(filters: Array) -> Factors | None:
-    """For finite `[filters, taps]` in fp64."""
+    """Factor a finite fp64 bank `[filters, taps]`, or give None if no form reproduces it."""
     slack = TOLERANCE * np.abs(filters).max()
     for size in _likely_sizes(*filters.shape):
         if (found := _cooley_tukey(filters, size, slack)) is not None:
@@ -67,7 +67,10 @@ def _frequencies(filters: Array, size: int) -> Array:
 
 
 def _cooley_tukey(filters: Array, size: int, slack: float) -> Factors | None:
-    """On every n-th tap, bins that are equal or opposite modulo size / n are one sinusoid."""
+    """One Cooley-Tukey decimation of a transform of `size`.
+
+    On every n-th tap, bins that are equal or opposite modulo size / n are one sinusoid.
+    """
     count, taps = filters.shape
     most = min(size, taps) // LEAST_LANES
     divisors = [n for n in range(LEAST_LANES, most + 1) if size % n == 0]

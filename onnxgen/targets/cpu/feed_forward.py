@@ -80,7 +80,10 @@ def as_convolutions(b: Builder, node: Node) -> Value | None:
 
 @rule("Gemm")
 def between_convolutions(b: Builder, node: Node) -> Value | None:
-    """A ConvNeXt block changes layout anyway. This way its residual is added in the kernel."""
+    """The products of a ConvNeXt block as convolutions.
+
+    The block changes layout anyway, and this way its residual is added in the kernel.
+    """
     block = _match(node)
     norm = unreshaped(block.first[0]).made_by(*TRAILING_AXES_NORMS) if block else None
     moved = norm[0].made_by("Transpose") if norm else None

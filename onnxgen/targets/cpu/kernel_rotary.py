@@ -42,7 +42,7 @@ def take_rotation(b: Builder, query: Value, key: Value) -> tuple[Value, Value, N
 
 
 def rotary_table(b: Builder, rows: Value, positions: Value, capacity: int) -> Value:
-    """The kernel looks up cosines by position. `rows` [1, S, D / 2] are those at `positions`."""
+    """A table by position, as the kernel needs, that has `rows` [1, S, D / 2] at `positions`."""
     if table := _sliced_table(rows, window_of(positions), capacity):
         return b.slice(b.reshape(table, [capacity, table.dims[-1]]), 1, 0, rows.dims[2])
     pads = b.concat([b.Gather(positions, [0]), b.sizes([0, 0, 0])], 0)

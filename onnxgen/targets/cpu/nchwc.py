@@ -41,6 +41,7 @@ def _pays_alone(node: Node, is_depthwise: bool) -> bool:
 
 @rule("Conv")
 def convolve_in_two_dimensions(b: Builder, node: Node) -> Value | None:
+    """A 1-D Conv as a 2-D one of height 1."""
     x, weight, attrs = node[0], node[1], node.attrs
     if x.rank != 3 or x.dtype != F32 or not all(value.is_constant for value in node.operands[1:]):
         return None
@@ -92,7 +93,7 @@ def convolve_parts_apart(b: Builder, node: Node) -> Value | None:
 
 def _layer_behind(result: Value) -> Node | None:
     """The Conv from which elementwise nodes compute `result`, if none of them has other users."""
-    steps: list[Node] = []
+    elementwise: list[Node] = []
     layers: set[Node] = set()
     values = [result]
     for value in values:
@@ -102,9 +103,9 @@ def _layer_behind(result: Value) -> Node | None:
         if node.op == "Conv":
             layers.add(node)
             continue
-        steps.append(node)
+        elementwise.append(node)
         values += {x for x in node.operands if scalar_of(x) is None} - {*values}
-    if len(layers) != 1 or any(user not in steps for x in values[1:] for user in x.users):
+    if len(layers) != 1 or any(user not in elementwise for x in values[1:] for user in x.users):
         return None
     return layers.pop()
 
@@ -125,9 +126,9 @@ def convolve_slices_apart(b: Builder, node: Node) -> Value | None:
     def rebuilt(value: Value | None) -> Value | None:
         if value is None or value.node is None or scalar_of(value) is not None:
             return value
-        if (step := value.node) is layer:
+        if (producer := value.node) is layer:
             return narrow
-        with b.at(step.site):
-            return b.op(step.op, *map(rebuilt, step.inputs), **step.attrs)
+        with b.at(producer.site):
+            return b.op(producer.op, *map(rebuilt, producer.inputs), **producer.attrs)
 
     return rebuilt(node[0])

@@ -54,7 +54,7 @@ def _interleaved(b: Builder, x: Value, channels: int, phases: Sequence[int]) -> 
 
 
 def _cropped(b: Builder, x: Value, starts: Sequence[int], dims: Sequence[Dim]) -> Value | None:
-    """One Slice for all spatial axes, since each would copy. None if its ends are not fixed."""
+    """Crop all spatial axes by one Slice, as each would copy. None if its ends are not static."""
     if x.dims == tuple(dims):
         return x
     stops = [at + want - have for at, want, have in zip(starts, dims[2:], x.dims[2:], strict=True)]
@@ -66,7 +66,7 @@ def _cropped(b: Builder, x: Value, starts: Sequence[int], dims: Sequence[Dim]) -
 
 @rule("ConvTranspose")
 def convolve_each_phase(b: Builder, node: Node) -> Value | None:
-    """With stride s, every s-th result is an ordinary convolution with every s-th tap."""
+    """A ConvTranspose as a Conv: with stride s, every s-th result uses only every s-th tap."""
     if not _is_dense(node) or at_most(node.output.size, LEAST_ENLARGED_RESULT):
         return None
     x, weight, (strides, crops) = node[0], node[1], _geometry(node)
@@ -102,20 +102,20 @@ def convolve_several_rows_at_once(b: Builder, node: Node) -> Value | None:
         return None
     x, weight, (strides, pads), rows = node[0], node[1], _geometry(node), node.output.dims[2]
     channels, inputs, *kernel = weight.shape
-    count, step, window = 8 if channels == 1 else 4, strides[0], math.prod(kernel)
+    count, stride, window = 8 if channels == 1 else 4, strides[0], math.prod(kernel)
     if channels > MOST_NARROW_CHANNELS or not isinstance(rows, int) or rows < 4 * count:
         return None
-    if kernel[0] < 3 * step or window < LEAST_WINDOW or inputs * window < LEAST_FILTER:
+    if kernel[0] < 3 * stride or window < LEAST_WINDOW or inputs * window < LEAST_FILTER:
         return None
     shifted = []
     for row in range(count):
         zeros = [0] * (2 * x.rank)
-        zeros[2], zeros[x.rank + 2] = row * step, (count - 1 - row) * step
+        zeros[2], zeros[x.rank + 2] = row * stride, (count - 1 - row) * stride
         shifted.append(b.unsqueeze(b.Pad(weight, zeros), [1]))
     weight = b.reshape(b.concat(shifted, 1), [channels * count, *shifted[0].dims[2:]])
-    pads[len(kernel)] += -rows % count * step
+    pads[len(kernel)] += -rows % count * stride
     bias = _repeated(b, node.optional(2), count)
-    result = b.Conv(x, weight, bias, strides=[count * step, *strides[1:]], pads=pads)
+    result = b.Conv(x, weight, bias, strides=[count * stride, *strides[1:]], pads=pads)
     return b.slice(_interleaved(b, result, channels, [count, *[1] * (x.rank - 3)]), 2, 0, rows)
 
 

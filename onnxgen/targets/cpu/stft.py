@@ -160,10 +160,10 @@ def _results(b: Builder, convs: list[Node], spectrum: Value, rows: Array) -> lis
 
 @rule("Slice")
 def gather_only_the_slice(b: Builder, node: Node) -> Outcome:
-    """Real and imaginary parts are then copied once, not twice."""
+    """Slice the indices of a Gather, so that real and imaginary parts are copied only once."""
     gather = node[0].made_by("Gather")
     axes = small_contents(node.optional(3))
-    if gather is None or axes is None or not gather[1].is_constant or gather[1].rank != 1:
+    if gather is None or axes is None or gather[1].rank != 1:
         return None
     axis = node[0].axis(gather.attrs.get("axis", 0))
     if [node[0].axis(listed) for listed in axes.tolist()] != [axis] or node.output.is_constant:

@@ -1,4 +1,4 @@
-"""Spells transposes so that ONNX Runtime's fast CPU kernels take them.
+"""Decomposes transposes so that ONNX Runtime's fast CPU kernels take them.
 
 It is quick to swap two neighbouring runs of axes, and to copy long rows. Any other permutation goes
 element by element on one thread, some twenty times slower. A misplaced axis of size 1 is enough.
@@ -22,7 +22,7 @@ PER_NODE = 2000
 PER_MATRIX = 2000
 PER_ROW = 15
 PER_ELEMENT = 0.5
-# The cost model's guess for a flexible size.
+# The cost model's guess for a dynamic dimension.
 LIKELY_SIZE = 64
 # The estimates are rough, so a plan must win clearly.
 LEAST_GAIN = 1.5
@@ -44,7 +44,7 @@ def _simplest(dims: Sequence[Dim], perm: Sequence[int]) -> tuple[list[Dim], Orde
 
 
 def _likely(size: Dim) -> int:
-    """height * width counts as LIKELY_SIZE squared."""
+    """A guess at a size. A dynamic height * width counts as LIKELY_SIZE squared."""
     terms = size.terms if isinstance(size, Symbolic) else (((), size),)
     return max(abs(factor) * math.prod(LIKELY_SIZE for _ in atoms) for atoms, factor in terms)
 
@@ -56,10 +56,10 @@ def _cost(dims: Sequence[Dim], perm: Order) -> float:
     sizes = [_likely(size) for size in dims]
     count = math.prod(sizes)
     if perm in ((1, 0), (0, 2, 1)):
-        steps = PER_MATRIX * math.prod(sizes[:-2])
+        overhead = PER_MATRIX * math.prod(sizes[:-2])
     else:
-        steps = PER_ROW * math.prod(sizes[:-1] if perm[-1] == len(perm) - 1 else sizes)
-    return PER_NODE + steps + PER_ELEMENT * count
+        overhead = PER_ROW * math.prod(sizes[:-1] if perm[-1] == len(perm) - 1 else sizes)
+    return PER_NODE + overhead + PER_ELEMENT * count
 
 
 def _routes(rank: int, goal: Order) -> Iterator[list[Order]]:
@@ -80,7 +80,7 @@ def _steps(dims: Sequence[Dim], route: Sequence[Order]) -> list[tuple[list[Dim],
 
 
 def _merges_into_reordering(node: Node) -> bool:
-    """Beside a Conv, ONNX Runtime does these two as part of its change to or from NCHWc."""
+    """Whether ONNX Runtime merges this into its change to or from NCHWc beside a Conv."""
     if list(node.attrs["perm"]) == [0, 2, 3, 1]:
         return node[0].made_by("Conv") is not None
     is_channels_first = list(node.attrs["perm"]) == [0, 3, 1, 2]

@@ -1,7 +1,10 @@
 import numpy as np
 import pytest
 
+from onnxgen.targets.cpu import nchwc
 from tests.support.graphs import build, normal
+from tests.support.layers import convolved, whole
+from tests.support.rewrites import cases, check_rules
 
 
 @pytest.mark.parametrize("group", [1, 2, 16])
@@ -87,3 +90,69 @@ def test_a_short_or_pointwise_convolution_stays_1d_unless_it_follows_a_2d_one(
     ranks = {len(t.dims) for t in model.compiled.model.graph.initializer if len(t.dims) > 2}
     assert ranks == {4 if is_lifted else 3}
     np.testing.assert_allclose(model(x), build(graph, x, optimize=False)(x), atol=1e-4)
+
+
+@pytest.mark.parametrize("miss", [None, "fp16", "the weight is an input", "few positions"])
+def test_only_a_constant_fp32_filter_over_enough_positions_runs_in_two_dimensions(miss):
+    dtype = np.float16 if miss == "fp16" else np.float32
+    x, w = (
+        whole(1, 16, 7 if miss == "few positions" else 8, dtype=dtype),
+        whole(16, 1, 1, dtype=dtype),
+    )
+
+    def graph(b, x, given):
+        return b.Conv(x, given if miss == "the weight is an input" else w, group=16)
+
+    check_rules([nchwc.convolve_in_two_dimensions], graph, [x, w], x * w[:, 0], fires=not miss)
+
+
+@pytest.mark.parametrize(
+    ("count", "channels", "axis", "dtype", "is_shown"),
+    [
+        (2, 16, 2, np.float32, False),
+        (2, 16, 1, np.float16, False),
+        (5, 16, 1, np.float32, False),
+        (2, 8, 1, np.float32, False),
+        (2, 16, 1, np.float32, True),
+    ],
+)
+def test_other_joins_are_convolved_whole(count, channels, axis, dtype, is_shown):
+    parts = [whole(1, channels, 2, 2, seed=seed, dtype=dtype) for seed in range(count)]
+    joined = np.concatenate(parts, axis)
+    w = whole(3, joined.shape[1], 1, 1, dtype=dtype)
+
+    def graph(b, *parts):
+        joined = b.concat(parts, axis)
+        return [b.Conv(joined, w), joined if is_shown else parts[0]]
+
+    expected = [convolved(joined, w), joined if is_shown else parts[0]]
+    check_rules([nchwc.convolve_parts_apart], graph, parts, expected)
+
+
+X, W = whole(32, 2, 1, 1), whole(32, 2, 1, 1, seed=1)
+Y = convolved(X, W)
+
+
+@cases(
+    {
+        "fp16": (lambda b, x: b.Conv(b.cast(x, np.dtype(np.float16)), np.float16(W)), Y),
+        "groups": (lambda b, x: b.Conv(x, W[:, :1], group=2), X.repeat(16, 1) * W[:, 0]),
+        "two convolutions": (lambda b, x: b.Add(b.Conv(x, W), b.Conv(x, 2 * W)), 3 * Y),
+        "a new leading axis": (
+            lambda b, x: b.Mul(b.Conv(x, W), np.full([1] * 5, 2, np.float32)),
+            2 * Y[None],
+        ),
+        "a long activation": (
+            lambda b, x: b.Relu(b.Add(b.Relu(b.Add(b.Conv(x, W), 1.0)), -2.0)),
+            (Y - 1).clip(0),
+        ),
+    }
+)
+def test_other_results_are_sliced_after_the_convolution(case):
+    graph, expected = case
+    check_rules(
+        [nchwc.convolve_slices_apart],
+        lambda b, x: b.slice(graph(b, x), 1, 16),
+        [X],
+        expected[:, 16:],
+    )

@@ -1,8 +1,10 @@
 import numpy as np
 import pytest
-from numpy.lib.stride_tricks import sliding_window_view
 
+from onnxgen.targets.cpu.polyphase_conv import RULES
 from tests.support.graphs import build, normal
+from tests.support.layers import convolved
+from tests.support.rewrites import check_rules
 
 
 def with_bias(result, bias):
@@ -50,15 +52,6 @@ def test_a_transposed_convolution_runs_phase_by_phase(
         np.testing.assert_allclose(model(given), want, atol=1e-4)
 
 
-def convolved(x, weight, strides, pads):
-    rank = len(strides)
-    padded = np.pad(x, [(0, 0), (0, 0), *zip(pads[:rank], pads[rank:], strict=True)])
-    windows = sliding_window_view(padded, weight.shape[2:], range(2, x.ndim))
-    windows = windows[:, :, *(slice(None, None, stride) for stride in strides)]
-    result = np.tensordot(windows, weight, [[1, *range(-rank, 0)], [1, *range(-rank, 0)]])
-    return np.moveaxis(result, -1, 1)
-
-
 @pytest.mark.parametrize(
     ("channels", "sizes", "kernel", "strides", "pads", "flexible", "is_replaced"),
     [
@@ -84,3 +77,43 @@ def test_a_narrow_convolution_makes_several_rows_at_once(
     assert ("Transpose" in model.ops) == is_replaced
     want = with_bias(convolved(x, weight, strides, pads), bias)
     np.testing.assert_allclose(model(x), want, atol=2e-4)
+
+
+def dilated(weight, dilation):
+    """A 1-D filter with zeros between its taps."""
+    wide = np.zeros((*weight.shape[:2], (weight.shape[2] - 1) * dilation + 1), weight.dtype)
+    wide[..., ::dilation] = weight
+    return wide
+
+
+@pytest.mark.parametrize(
+    ("inputs", "length", "dilation", "fires"),
+    [(3, 40000, 1, True), (3, 40000, 2, False), (3, 100, 1, False), (9, 40000, 1, False)],
+)
+def test_a_dilated_small_or_narrowing_transposed_convolution_stays(inputs, length, dilation, fires):
+    x, weight = normal(1, inputs, length), normal(inputs, 1, 4)
+
+    def graph(b, x):
+        return b.ConvTranspose(x, weight, strides=[2], dilations=[dilation])
+
+    expected = scattered(x, dilated(weight, dilation), [2], [0, 0], [0])
+    check_rules(RULES, graph, [x], expected, fires=fires)
+
+
+@pytest.mark.parametrize(
+    ("shape", "taps", "dilation", "fires"),
+    [
+        ((1, 32, 5000), 5, 1, True),
+        ((1, 32, 5000), 5, 2, False),
+        ((1, 32, 500), 5, 1, False),
+        ((200, 32, 30), 5, 1, False),
+        ((1, 32, 5000), 4, 1, False),
+        ((1, 16, 5000), 5, 1, False),
+    ],
+)
+def test_a_dilated_or_small_narrow_convolution_stays(shape, taps, dilation, fires):
+    x, weight = normal(*shape), normal(1, shape[1], taps)
+    expected = convolved(x, dilated(weight, dilation))
+    check_rules(
+        RULES, lambda b, x: b.Conv(x, weight, dilations=[dilation]), [x], expected, fires=fires
+    )

@@ -1,4 +1,8 @@
-"""Apply chosen rules alone, so that no other rule can hide or undo a near miss."""
+"""Apply chosen rules alone, so that no other rule can hide or undo a near miss.
+
+The test gives the expected values, so unlike in `near_misses.py` the graph may hold pseudo-ops and
+`com.microsoft` operators, which ONNX's reference implementation cannot run.
+"""
 
 import numpy as np
 import pytest

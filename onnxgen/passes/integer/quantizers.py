@@ -166,9 +166,8 @@ class Quantizer:
     def _binary(self, node: Node, to_codes: Affine) -> Value | None:
         """Two dequantized operands and a QuantizeLinear, which runtimes fuse into one kernel."""
         result = node.output
-        may_wrap = not result.is_float and value_range(result) == type_range(result.dtype)
-        if may_wrap or any(x.is_constant for x in node.operands):
-            return None
+        if not result.is_float and value_range(result) == type_range(result.dtype):
+            return None  # It may wrap around.
         if node.op == "Mul":
             return self._multiplied(node, to_codes)
         scales = to_codes.scale, -to_codes.scale if node.op == "Sub" else to_codes.scale

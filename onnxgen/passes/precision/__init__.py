@@ -1,1 +1,1 @@
-"""Changes the type of the arithmetic: to fp32, fp16 or int8."""
+"""Changes the type of the arithmetic: to fp32 or to fp16."""

@@ -31,7 +31,7 @@ class _Input:
 
 
 def narrow(b: Builder) -> None:
-    """Inputs and outputs keep their types, and so do pinned nodes."""
+    """Compute in fp16. Inputs, outputs and `exact_types` nodes keep their types."""
     ranges = Ranges(b.main)
     live = [node for node in b.main.walk() if not node.output.is_constant]
     halves = _paying_regions({node for node in live if _can_be_half(node, ranges)})

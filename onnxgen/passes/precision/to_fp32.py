@@ -11,7 +11,7 @@ from onnxgen.ir.graph import Graph, Node, Value
 
 
 def widen(b: Builder) -> None:
-    """Inputs and outputs keep their types."""
+    """Compute in fp32. Inputs and outputs keep their types."""
     kept_types = {
         node: [value.dtype if value else None for value in node.inputs]
         for node in [*b.main.walk(), b.main.sink]

@@ -22,7 +22,7 @@ from onnxgen.rewriting.driver import Rewriter
 
 
 def _graphs(main: Graph) -> list[Graph]:
-    """The innermost first."""
+    """All the graphs of the model, with the main one last."""
     return [*(graph for node in main.walk() for graph in node.subgraphs), main]
 
 

@@ -1,6 +1,7 @@
-"""For cells that have no operator: one product for all steps, of what does not depend on the state.
+"""Hoists the products that do not depend on the state out of cells that have no operator.
 
-A product with one row spends its time reading the weight, so T rows cost little more than one.
+They become one product for all time steps. A product with one row spends its time reading the
+weight, so T rows cost little more than one.
 """
 
 from __future__ import annotations
@@ -57,7 +58,7 @@ def _finish(b: Builder, node: Node, share: Value, hoisted: Sequence[Part]) -> No
 
 
 def hoist_from_steps(rewriter: Rewriter, graph: Graph) -> None:
-    """Unrolled steps are the products that share a weight and a bias."""
+    """Hoist from unrolled time steps, which are the products that share a weight and a bias."""
     b, changed = rewriter.b, False
     groups: dict[object, list[Node]] = {}
     for node in filter(_is_step, graph.nodes):

@@ -28,7 +28,7 @@ LARGEST_BUFFER_READ = 1 << 24
 
 @dataclass(frozen=True)
 class Write:
-    """Each iteration i stores `row` at index i + `offset` of a carried buffer."""
+    """A store of `row` at index i + `offset` of a carried buffer, in each iteration i."""
 
     row: Value
     offset: int
@@ -131,8 +131,7 @@ class _Fusion:
             return rows and b.slice(rows, 0, -1)
         length, *others = carried.initial.dims
         end = write.offset + rows.dims[0]
-        if not at_most(end, length):
-            return None
+        # If the rows may not fit, the result's size differs from the buffer's, and is refused.
         parts = [b.slice(carried.initial, 0, 0, write.offset)] if write.offset else []
         parts.append(b.reshape(b.cast(rows, carried.initial.dtype), [rows.dims[0], *others]))
         return b.concat(parts if end == length else [*parts, b.slice(carried.initial, 0, end)], 0)

@@ -21,7 +21,7 @@ from onnxgen.semantics.evaluation import small_contents
 
 
 def fingerprint(value: Value) -> Hashable:
-    """Equal for constants with equal contents. Any other value equals only itself."""
+    """A key that is equal for constants with equal contents. Any other value is its own key."""
     array = small_contents(value, MAX_FOLDED_BYTES // value.dtype.itemsize)
     if array is None or not value.is_float:
         return value

@@ -14,7 +14,7 @@ FEWEST_STEPS = 3
 
 
 def _origin(value: Value) -> Hashable | None:
-    """Equal for picks from one axis of one tensor, and for Concats of such picks."""
+    """A key that is equal for picks from one axis of one tensor, and for Concats of those."""
     if pick := pick_of(value):
         return pick.base, pick.axis
     node = unreshaped(value).made_by("Concat")
@@ -33,7 +33,7 @@ def runs_backward(first: Value, second: Value) -> bool:
 
 
 def stacked(b: Builder, values: Sequence[Value]) -> Value:
-    """[len(values), *values[0].dims], from values that all have the same number of elements."""
+    """Stack values with the same number of elements, as [len(values), *values[0].dims]."""
     runs = []
     for origin, group in groupby(values, _origin):
         steps = list(group)
@@ -60,9 +60,9 @@ def _gathered(b: Builder, steps: Sequence[Value]) -> Value:
 
 @rule("Concat")
 def restack_steps(b: Builder, node: Node) -> Value | None:
-    """stack(concat(forward[t], backward[t]) for each t) is concat(forward, backward)."""
+    """Rewrite stack(concat(forward[t], backward[t]) for each t) as concat(forward, backward)."""
     parts, axis = node.operands, node.output.axis(node.attrs["axis"])
-    if len(parts) < FEWEST_STEPS or any(part.dims != parts[0].dims for part in parts):
+    if any(part.dims != parts[0].dims for part in parts):
         return None
     if node.output.is_constant or not node.output.is_float:
         return None

@@ -15,7 +15,7 @@ MOST_TRIPS = 1 << 20
 
 
 class Vectorizer:
-    """Builds in the graph around the loop. A vectorized value has the iterations as a new axis 0.
+    """Vectorizes values in the graph around the loop, with the iterations as a new axis 0.
 
     `known` starts with the counter. Callers add what they have computed in other ways.
     """
@@ -55,7 +55,7 @@ class Vectorizer:
         return invariant
 
     def vectorized(self, value: Value, depth: int = DEEPEST) -> Value | None:
-        """[trips, *value.dims], or None if `value` depends on the loop's state."""
+        """`value` for all iterations, [trips, *value.dims]; None if it depends on the state."""
         if self.trips is None or not depth or not self._has_invariant_shape(value):
             return None
         if value not in self.loop.varying:

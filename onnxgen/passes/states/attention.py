@@ -46,6 +46,7 @@ class CacheRead:
 
 
 def cache_read(x: Value) -> CacheRead | None:
+    """`x` as the first positions of a cache that has just been written, if it is that."""
     after = trace(x)
     cut = after.base.made_by("Slice")
     before = trace(cut[0]) if cut else after
@@ -56,7 +57,7 @@ def cache_read(x: Value) -> CacheRead | None:
     stop: Entry = END
     nodes = before.nodes
     positions = before.view.from_axis(write.attrs["axis"])
-    if len(positions) != 1 or positions[0].size != write[0].dims[write.attrs["axis"]]:
+    if [factor.size for factor in positions] != [write[0].dims[write.attrs["axis"]]]:
         return None
     if cut:
         bounds = read_bounds(cut) or []
@@ -97,7 +98,10 @@ def attend_to_first(b: Builder, inputs: list[Value], length: Value, scale: float
 
 @rule(ATTENTION)
 def skip_hidden_keys(b: Builder, node: Node) -> Value | None:
-    """A model of fixed shapes attends to its whole cache, most of which the mask hides."""
+    """Attend only up to the last key that the mask shows.
+
+    A model of static shapes attends to its whole cache, most of which the mask hides.
+    """
     read, bias = cache_read(node[1]), node.optional(3)
     if read is None or bias is None or node.attrs["causal"]:
         return None

@@ -1,4 +1,4 @@
-"""What writing to a cache proves about flexible sizes.
+"""What writing to a cache proves about dynamic dimensions.
 
 Shape inference cannot tell that the tokens, the rotary tables and the mask are equally long, so
 keys get a length such as `broadcast(s1,s3,s4)`. But all updates of one window of a cache must be
@@ -38,10 +38,11 @@ def slice_length(cut: Bounds) -> Dim | None:
 
 @dataclass(frozen=True)
 class Lengths:
-    """`count` is the window's length. Each of `candidates` is that or 1.
+    """The sizes that follow from the length of one window of a cache.
 
+    `count` is the window's length. Each of `candidates` is that or 1.
     `stop` is the window's end, where that is a size known to be at most `capacity`.
-    `input_sizes` are the flexible sizes of the model's inputs.
+    `input_sizes` are the dynamic dimensions of the model's inputs.
     """
 
     count: Dim
@@ -79,7 +80,7 @@ class Lengths:
         return sorted(self.candidates & self.input_sizes - {self.count}, key=str)
 
     def simplify(self, graph: Graph) -> None:
-        """Rewrite the shapes of all values. Pinned nodes, which do the checking, keep theirs."""
+        """Rewrite the shapes of all values. The `exact_types` nodes that check keep theirs."""
         simpler: dict[Dim, Dim] = {}
 
         def lookup(size: Dim) -> Dim:

@@ -15,7 +15,7 @@ GROUP_QUERY_ATTENTION = f"{CONTRIB}GroupQueryAttention"
 
 @dataclass(eq=False)
 class Part:
-    """`output_name` is provisional until `Ports.finish` has run."""
+    """One input and output of a split state. Its name is provisional until `Ports.finish`."""
 
     input: Value
     output_name: str

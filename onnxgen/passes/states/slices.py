@@ -50,7 +50,7 @@ class Block:
 
 
 def blocks_around(shape: Sequence[int], cuts: Sequence[Bounds]) -> Iterator[Block]:
-    """Ever smaller blocks: the whole tensor, then one more for each leading axis with fixed bounds.
+    """Ever smaller blocks: the whole tensor, then one for each leading axis with static bounds.
 
     `x[2:3, :, i:j]` of shape [4, 2, 8] lies in the block of shape [1, 2, 8] at offset 32.
     """

@@ -52,7 +52,7 @@ def _obstacle(b: Builder, whole: Value) -> str | None:
     if not whole.is_float or whole.rank < 3:
         return "is not a cache, which holds floats and has at least three axes"
     if not whole.is_static or whole.size == 0:
-        return "has a flexible or empty shape"
+        return "has a dynamic or empty shape"
     if any(value.dtype == STRING for value in (*b.main.inputs, *b.main.outputs)):
         return "cannot be updated in place, since ONNX Runtime cannot bind the model's strings"
     reached, top_level = {whole}, {*b.main.nodes, b.main.sink}
@@ -146,8 +146,8 @@ def _cut_into(b: Builder, x: Value, count: int, shape: Sequence[Dim]) -> list[Va
     # A state that is stacked anew is a Concat, which slices of its own axis can see through.
     if x.shape[0] % count:
         x = b.reshape(x, [count, *shape])
-    step = x.shape[0] // count
-    return [b.reshape(b.slice(x, 0, i * step, (i + 1) * step), shape) for i in range(count)]
+    length = x.shape[0] // count
+    return [b.reshape(b.slice(x, 0, i * length, (i + 1) * length), shape) for i in range(count)]
 
 
 def _joined(b: Builder, parts: Sequence[Value], dims: Sequence[Dim]) -> Value:
@@ -213,5 +213,5 @@ def write_parts(b: Builder, node: Node) -> Value | None:
 
 @rule(JOINED)
 def join_parts(b: Builder, node: Node) -> Value:
-    """For what still uses several parts at once."""
+    """Concatenate the parts, for what still uses several of them at once."""
     return b.reshape(b.concat(node.operands, 0), node.output.dims)

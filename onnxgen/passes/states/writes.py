@@ -1,4 +1,4 @@
-"""Turns a write of consecutive positions of a part into a neutral operator, and that into ONNX.
+"""Turns a write of consecutive positions of a part into a pseudo-op, and that into ONNX.
 
 CACHE_WRITE(cache, update, positions) has the attribute `axis`. The positions are consecutive, lie
 inside the cache, and are as many as `update` is long on that axis.
@@ -30,7 +30,7 @@ class _Window:
     cut: Bounds
 
     def is_broadcast_of(self, other: _Window) -> bool:
-        """Later layers may count their tokens after a mask has been broadcast against them."""
+        """Whether this is `other`, with its tokens counted after a broadcast against a mask."""
         mine, theirs = slice_length(self.cut), slice_length(other.cut)
         if mine is None or theirs is None or isinstance(theirs, int):
             return False
@@ -44,7 +44,7 @@ def lower_slice_update(b: Builder, node: Node) -> Value:
 
 
 def mark_cache_writes(rewriter: Rewriter, ports: Ports) -> None:
-    """Run it after CSE, so that equal bounds are the same values."""
+    """Turn writes of a window into CACHE_WRITE. CSE must have made equal bounds one value."""
     b = rewriter.b
     writes: dict[Node, tuple[int, _Window]] = {}
     updates: dict[_Window, list[Dim]] = {}
@@ -90,7 +90,10 @@ def _window(node: Node, ports: Ports) -> tuple[int, _Window] | None:
 def _checked_positions(
     b: Builder, window: _Window, lengths: Lengths, update: Value, axis: int
 ) -> Value:
-    """A Slice clamps its bounds, so reshaping its result fails if the write does not fit."""
+    """The positions of the window, computed so that a write that does not fit fails.
+
+    A Slice clamps its bounds, so reshaping its result to the update's length is the check.
+    """
     positions = slice_axes(b, b.arange(window.capacity), {0: window.cut})
     site = b.site and replace(b.site, name="the write must lie inside the cache")
     with b.at(site), b.exact_types():
@@ -130,7 +133,7 @@ def _drop_reshapes_around_writes(b: Builder, ports: Ports) -> None:
 
 @rule(CACHE_WRITE)
 def scatter_into_cache(b: Builder, node: Node) -> Value:
-    """ONNX Runtime's ScatterND copies nothing but the update if its input and output alias."""
+    """Lower to ScatterND, which copies only the update if its input and output alias."""
     cache, update, positions = node.operands
     axis = node.attrs["axis"]
     grid = [*cache.dims[:axis], positions.dims[0], 1]

@@ -1,9 +1,12 @@
 """The operators between the products of a quantized network."""
 
+from unittest import mock
+
 import numpy as np
 import pytest
 
 from onnxgen.ir.dtypes import F32, I32
+from onnxgen.passes.integer.quantizers import Quantizer
 from tests.support.graphs import build, normal
 from tests.support.quantized import codes, dequantize, kernels, quantize, quantized
 from tests.support.rewrites import cases
@@ -109,7 +112,7 @@ def test_what_has_no_kernel_for_bytes(middle):
 
 Q, FLOATS = codes(np.uint8, 1, 2, 20, 4), 200 * normal(1, 2, 20, 4)
 WHOLE, COLUMNS = FLOATS.astype(I32), np.float32([3, 4, 5, 6])
-ROWS = codes(np.int32, 3, 1, 1, 1, limit=99)
+ROWS = np.int32([-99, 2**31 - 100]).reshape(2, 1, 1, 1, 1)
 
 
 @cases(
@@ -134,7 +137,7 @@ def test_a_shared_clip_that_is_no_quantizer_stays_exact(case):
 
 @cases(
     {
-        "a constant": (lambda b, q, y, n: (q, ROWS), Q + ROWS, 3),
+        "it may wrap": (lambda b, q, y, n: (q, ROWS), Q + ROWS, 3),
         "floats": (lambda b, q, y, n: (b.cast(q, F32), y), Q + FLOATS, 3),
         "a clipped term": (lambda b, q, y, n: (q, b.Clip(n, -99, 99)), Q + WHOLE.clip(-99, 99), 3),
         "a scale for each column": (
@@ -167,3 +170,13 @@ def test_a_pool_with_indices_runs_once():
     model = build(graph, FLOATS, quantize="int8")
     assert model.ops["MaxPool"] == 1
     np.testing.assert_allclose(model(FLOATS)[0][..., 0, 0], FLOATS.max((2, 3)) / 8 + 128, atol=0.51)
+
+
+def test_the_casts_that_the_rule_emits_are_not_rewritten_again():
+    def graph(b, q):
+        return quantize(b, b.Max(dequantize(b, q), COLUMNS), 0.125, 100)
+
+    with mock.patch.object(Quantizer, "faster", autospec=True, side_effect=Quantizer.faster) as spy:
+        model = build(graph, Q, quantize="int8")
+    assert spy.call_count == 1
+    np.testing.assert_array_equal(model(Q), np.maximum(Q, 8 * COLUMNS + 100))

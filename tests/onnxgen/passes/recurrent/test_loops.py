@@ -1,12 +1,14 @@
 import numpy as np
 import pytest
+from onnxruntime.capi.onnxruntime_pybind11_state import Fail, InvalidArgument
 
-from onnxgen.ir.dtypes import I32
+from onnxgen.ir.dtypes import F32, I32
 from onnxgen.recipes.control_flow import loop
 from onnxgen.recipes.indexing import scatter_slices
 from tests.support import cells
-from tests.support.cells import BATCH, STEPS, WIDTH, NumPy, arrays_for, scan, weights
-from tests.support.graphs import build
+from tests.support.cells import BATCH, FEATURES, STEPS, WIDTH, NumPy, arrays_for, scan, weights
+from tests.support.graphs import build, normal
+from tests.support.rewrites import cases
 
 
 def counted(b, limit, states, step, start=0, stride=1):
@@ -165,3 +167,108 @@ def test_an_invariant_product_leaves_a_loop_without_a_counter():
         expected = step(NumPy(), weights(NumPy()), x, expected)
     cells.assert_all_close(model(x, h), [expected])
     assert products_in_loop(model) == 0
+
+
+# As many steps as rows, so that a counter is a valid index of either axis.
+X, H = arrays_for(cells.tanh_rnn, steps=BATCH)
+STATES = np.stack([last_states(cells.tanh_rnn, X[: t + 1], [H])[0] for t in range(BATCH)])
+ZEROS = np.zeros_like(STATES)
+
+
+def with_second_variable(initial, update):
+    """An RNN whose loop also carries `update(b, i, variable, h)`, and returns that."""
+
+    def network(b, x, h):
+        w = weights(b)
+
+        def step(i, h, variable):
+            (h,) = cells.tanh_rnn(b, w, b.Gather(x, i), h)
+            return [h, update(b, i, variable, h)]
+
+        return counted(b, b.size(BATCH, I32), [h, b.constant(initial)], step)
+
+    return build(network, X, H)
+
+
+def stored(b, buffer, index, rows, **attrs):
+    rows = b.unsqueeze(rows, [0])
+    return b.ScatterElements(buffer, b.expand(index, rows.dims), rows, **attrs)
+
+
+@cases(
+    {
+        "each state": (ZEROS, lambda b, i, buffer, h: stored(b, buffer, i, h), STATES, 0),
+        "another size": (H[:1], lambda b, i, last, h: h, STATES[-1], 1),
+        "a total": (np.int32(0), lambda b, i, total, h: b.Add(total, i), 0 + 1 + 2, 1),
+        "a new buffer each time": (
+            ZEROS,
+            lambda b, i, buffer, h: stored(b, b.constant(ZEROS), i, h),
+            np.concatenate([ZEROS[:-1], STATES[-1:]]),
+            1,
+        ),
+        "an index that wraps": (
+            ZEROS,
+            lambda b, i, buffer, h: stored(b, buffer, b.Add(i, -1), h),
+            np.roll(STATES, -1, 0),
+            1,
+        ),
+        "another axis": (
+            ZEROS,
+            lambda b, i, buffer, h: stored(b, buffer, i, h, axis=1, reduction="add"),
+            np.concatenate([STATES.sum(1)[None], ZEROS[1:]]),
+            1,
+        ),
+        "a part of a row": (
+            np.zeros((BATCH, BATCH, 2 * WIDTH), F32),
+            lambda b, i, buffer, h: stored(b, buffer, i, h),
+            np.concatenate([STATES, ZEROS], 2),
+            1,
+        ),
+    }
+)
+def test_a_loop_stays_unless_each_of_its_results_can_be_rebuilt(case):
+    initial, update, expected, loops = case
+    model = with_second_variable(initial, update)
+    np.testing.assert_allclose(model(X, H)[1], expected, atol=1e-5)
+    assert model.ops["Loop"] == loops
+
+
+def test_a_buffer_that_is_too_short_still_fails():
+    model = with_second_variable(ZEROS[1:], lambda b, i, buffer, h: stored(b, buffer, i, h))
+    with pytest.raises((Fail, InvalidArgument), match="out of"):
+        model(X, H)
+
+
+SQUARE, ROW_BIASES = normal(FEATURES, FEATURES), normal(BATCH, FEATURES)
+
+
+def in_a_varying_shape(b, i, x):
+    shape = b.Where(b.Less(i, 1), b.sizes([BATCH, FEATURES]), b.sizes([FEATURES, BATCH]))
+    return b.reshape(b.Add(b.Reshape(x, shape), b.cast(i, F32)), [BATCH, FEATURES])
+
+
+@cases(
+    {
+        "a varying shape": (in_a_varying_shape, X + np.arange(BATCH, dtype=F32)[:, None, None]),
+        "a varying weight": (lambda b, i, x: b.Gemm(b.Gemm(x, x, transB=1), x), X @ X.mT @ X),
+        "a sum over the rows": (lambda b, i, x: b.CumSum(x, 0), X.cumsum(1)),
+        "a bias for each row": (
+            lambda b, i, x: b.Relu(b.Gemm(x, SQUARE, ROW_BIASES)),
+            (X @ SQUARE + ROW_BIASES).clip(0),
+        ),
+    }
+)
+def test_an_input_that_cannot_be_computed_for_all_steps_at_once(case):
+    prepare, prepared = case
+
+    def network(b, x, h):
+        w = weights(b)
+
+        def step(i, h):
+            return cells.tanh_rnn(b, w, prepare(b, i, b.Gather(x, i)), h)
+
+        return counted(b, b.size(BATCH, I32), [h], step)
+
+    model = build(network, X, H)
+    cells.assert_all_close(model(X, H), last_states(cells.tanh_rnn, prepared, [H]))
+    assert model.ops["Loop"] == 1

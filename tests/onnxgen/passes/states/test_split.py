@@ -4,7 +4,9 @@ import numpy as np
 import pytest
 
 from irsource.split_states import split_arrays
-from tests.support.graphs import normal
+from onnxgen.passes.states.split import JOINED, join_parts, read_parts
+from onnxgen.rewriting.driver import Rewriter
+from tests.support.graphs import build, normal
 from tests.support.mil_programs import convert, literal, program, type_of
 
 SHAPES = [(4, 1, 2, 5, 3), (2, 3, 2, 5, 3), (6, 2, 5, 3), (1, 6, 5, 3), (4, 5, 3)]
@@ -55,3 +57,17 @@ def test_parts_compute_what_the_whole_state_does(seed):
         np.testing.assert_allclose(got, want, atol=1e-5, strict=True)
     parts = {part.input: array for part, array in zip(split.parts, results[3:], strict=True)}
     np.testing.assert_allclose(split.join(parts), state, atol=1e-6, strict=True)
+
+
+@pytest.mark.parametrize(("axis", "fires"), [(0, True), (1, False)])
+def test_a_read_moves_onto_the_parts_unless_it_needs_them_all(axis, fires):
+    state = normal(2, 5, 3)
+
+    def graph(b, *parts):
+        (joined,) = b.append(JOINED, parts, [(state.dtype, state.shape)], {})
+        result = b.Identity(b.slice(joined, axis, 1, 2))
+        assert Rewriter(b).run([read_parts]) == fires
+        Rewriter(b).run([join_parts])
+        return result
+
+    np.testing.assert_array_equal(build(graph, *state)(*state), state.take([1], axis))

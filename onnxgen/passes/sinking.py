@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from onnxgen.analysis.algebra import reduced_axes
-from onnxgen.analysis.view_tracing import is_free_after, stretch_of
+from onnxgen.analysis.view_tracing import is_free_after, stretch_of, traces
 from onnxgen.analysis.views import View, unreshaped
 from onnxgen.building.builder import Builder
 from onnxgen.ir.dims import Dim, Dims, exact_quotient, product
@@ -35,7 +35,7 @@ def _sinkable_transpose(value: Value) -> Node | None:
 
 
 def _may_let_pass(user: Node, transpose: Node) -> bool:
-    """False if `user` has another full-size operand that would need a new Transpose."""
+    """Whether `transpose` may sink through `user` without a new one on another operand."""
     if user.op not in ELEMENTWISE:
         return user.op in _PASSABLE
     return all(
@@ -80,14 +80,24 @@ def _is_cheap_to_transpose(value: Value, sinking: Node) -> bool:
     return has_duplicate and _transposes_of(sinking[0], perm) == [sinking]
 
 
+def _transposed(b: Builder, value: Value, perm: Sequence[int]) -> Value:
+    """Transpose `value`. A pair that cancels does so at once, or the new half would sink next."""
+    for found in traces(value):
+        if (view := found.view.transposed(perm)).is_reshape:
+            return b.reshape(found.base, view.dims)
+    return b.transpose(value, perm)
+
+
 def _transposed_operand(b: Builder, value: Value, perm: Sequence[int]) -> Value:
+    """Transpose an operand that broadcasts, and so may have fewer axes than `perm`."""
     if value.size == 1 and value.rank <= 1:
         return value
-    return b.transpose(b.reshape(value, _padded(value.dims, len(perm))), perm)
+    return _transposed(b, b.reshape(value, _padded(value.dims, len(perm))), perm)
 
 
 @rule(*ELEMENTWISE)
 def sink_transpose_through_elementwise(b: Builder, node: Node) -> Value | None:
+    """Move a Transpose below an elementwise operator, if no other operand needs a new one."""
     dims = node.output.dims
     full = [operand for operand in node.operands if operand.size == node.output.size]
     for operand in full:
@@ -105,6 +115,7 @@ def sink_transpose_through_elementwise(b: Builder, node: Node) -> Value | None:
 
 @rule("Concat")
 def sink_transpose_through_concat(b: Builder, node: Node) -> Value | None:
+    """Join parts before they are transposed, if all are transposed alike or constant."""
     transpose = next(filter(None, map(_sinkable_transpose, node.operands)), None)
     if transpose is None:
         return None
@@ -112,12 +123,13 @@ def sink_transpose_through_concat(b: Builder, node: Node) -> Value | None:
     undo = _inverse(perm)
     if not all(part.is_constant or is_free_after(part, undo) for part in node.operands):
         return None
-    parts = [b.transpose(part, undo) for part in node.operands]
+    parts = [_transposed(b, part, undo) for part in node.operands]
     return b.transpose(b.concat(parts, perm[node.attrs["axis"]]), perm)
 
 
 @rule("Slice", "Pad")
-def sink_transpose_through_cut(b: Builder, node: Node) -> Value | None:
+def sink_transpose_through_slice_or_pad(b: Builder, node: Node) -> Value | None:
+    """Slice or pad the corresponding axes before the Transpose."""
     transpose = _sinkable_transpose(node[0])
     if transpose is None or not isinstance(count := node[1].size, int):
         return None
@@ -140,6 +152,7 @@ def sink_transpose_through_cut(b: Builder, node: Node) -> Value | None:
 
 @rule(*REDUCTIONS)
 def sink_transpose_through_reduction(b: Builder, node: Node) -> Value | None:
+    """Reduce the corresponding axes before the Transpose."""
     transpose, axes = _sinkable_transpose(node[0]), reduced_axes(node)
     if transpose is None or axes is None:
         return None
@@ -150,7 +163,10 @@ def sink_transpose_through_reduction(b: Builder, node: Node) -> Value | None:
 
 @rule(*ELEMENTWISE)
 def sink_reshape_through_elementwise(b: Builder, node: Node) -> Value | None:
-    """If operands come from different shapes, use the lowest rank, so rewriting ends."""
+    """Move a reshape below an elementwise operator.
+
+    If the operands come from different shapes, the lowest rank wins, so that rewriting ends.
+    """
     dims = node.output.dims
     full = [
         operand for operand in node.operands if operand.dims == dims and not operand.is_constant
@@ -169,13 +185,16 @@ def sink_reshape_through_elementwise(b: Builder, node: Node) -> Value | None:
                 return None
             while value.dims != dims and shape[:1] == [1]:
                 del shape[0]
-            value = b.reshape(value, shape)
+            # A pair that cancels does so at once, or the new half would sink next.
+            inner = value.made_by(*RESHAPES)
+            value = inner[0] if inner and list(inner[0].dims) == shape else b.reshape(value, shape)
         operands.append(value)
     return b.reshape(b.op(node.op, *operands, **node.attrs), dims)
 
 
 @rule(*TRAILING_AXES_NORMS)
 def sink_view_through_norm(b: Builder, node: Node) -> Value | None:
+    """Normalize before a reshape or transpose that leaves the normalized axes alone."""
     x = node[0]
     count = x.rank - x.axis(node.attrs.get("axis", -1))
     view = x.made_by(*RESHAPES) or (x.made_by("Transpose") if x.has_one_user else None)
@@ -204,6 +223,7 @@ def _outer_axis(source: Dims, target: Dims, axis: int) -> tuple[int, Dim] | None
 
 @rule("Slice")
 def sink_reshape_through_slice(b: Builder, node: Node) -> Value | None:
+    """Slice before a reshape, if the part is contiguous along one axis of its source."""
     stretch, reshape = stretch_of(node.output), node[0].made_by(*RESHAPES)
     if stretch is None or reshape is None or node[0].is_constant:
         return None
@@ -216,6 +236,7 @@ def sink_reshape_through_slice(b: Builder, node: Node) -> Value | None:
 
 @rule("Concat")
 def sink_reshape_through_concat(b: Builder, node: Node) -> Value | None:
+    """Join parts before they are reshaped, if their sources differ along one axis only."""
     axis = node.output.axis(node.attrs["axis"])
     sources = [reshape[0] for part in node.operands if (reshape := part.made_by(*RESHAPES))]
     if len(sources) < len(node.inputs) or node.output.is_constant or not node.output.is_float:
@@ -234,7 +255,7 @@ def sink_reshape_through_concat(b: Builder, node: Node) -> Value | None:
 RULES = [
     sink_transpose_through_elementwise,
     sink_transpose_through_concat,
-    sink_transpose_through_cut,
+    sink_transpose_through_slice_or_pad,
     sink_transpose_through_reduction,
     sink_reshape_through_elementwise,
     sink_view_through_norm,

@@ -23,7 +23,8 @@ from onnxgen.rewriting.rules import Declined, rule
 _ROOT = math.sqrt(2 / math.pi)
 # The argument of each function, as a polynomial in x.
 _GATES = {"Erf": [0, math.sqrt(0.5)], "Tanh": [0, _ROOT, 0, 0.044715 * _ROOT]}
-_MOST_STRETCH = 2e-3
+# How far constants that were rounded to fp16 can scale the argument.
+_INPUT_SCALE_TOLERANCE = 2e-3
 # An error of this share in the cubic term moves the result by 5e-6 at most.
 _CUBIC_TOLERANCE = 2e-4
 
@@ -41,7 +42,7 @@ def _ancestors(value: Value) -> list[Value]:
 
 @rule("Mul", "Div", fusion="gelu")
 def fuse_gelu(b: Builder, node: Node) -> Value | Declined | None:
-    """0.5 * x * (1 + erf or tanh of a polynomial in x), with the factors in any order."""
+    """Fuse 0.5 * x * (1 + erf or tanh of a polynomial in x), with the factors in any order."""
     for factor in product_of(node.output).powers:
         gate = affine_of(factor)
         function = gate.value.made_by(*_GATES)
@@ -54,13 +55,13 @@ def fuse_gelu(b: Builder, node: Node) -> Value | Declined | None:
     return None
 
 
-def _stretch(function: Node, x: Value) -> float | None:
-    """k, if `function` has the argument that it has in gelu(k * x), with k close to 1."""
+def _input_scale(function: Node, x: Value) -> float | None:
+    """The factor k near 1, if `function` has the argument that it has in gelu(k * x)."""
     found, meant = polynomial_of(function[0], x), _GATES[function.op]
     if found is None or len(found) != len(meant) or found[::2].any():
         return None
     k = float(found[1] / meant[1])
-    if not math.isclose(k, 1, rel_tol=_MOST_STRETCH):
+    if not math.isclose(k, 1, rel_tol=_INPUT_SCALE_TOLERANCE):
         return None
     if function.op == "Tanh":
         cubic = found[3] / (meant[3] * k**3)
@@ -70,7 +71,7 @@ def _stretch(function: Node, x: Value) -> float | None:
 
 
 def _gelu(b: Builder, node: Node, x: Value, function: Node, scale: float) -> Value | Declined:
-    k = _stretch(function, x)
+    k = _input_scale(function, x)
     if k is None:
         return Declined(f"the argument of {function.op} does not have GELU's constants")
     x = b.cast(x, working_type(x, node.output))
@@ -84,7 +85,10 @@ def _gelu(b: Builder, node: Node, x: Value, function: Node, scale: float) -> Val
 
 @rule("Mul", "Div")
 def fuse_softmax(b: Builder, node: Node) -> Value | None:
-    """exp(x - max) / sum. Without the maximum the source may overflow, so that is left alone."""
+    """Fuse exp(x - max(x)) divided by its sum.
+
+    Without the maximum the source may overflow, so that form is left alone.
+    """
     product = product_of(node.output)
     by_power = {power: factor for factor, power in product.powers.items()}
     if product.coefficient != 1 or sorted(product.powers.values()) != [-1, 1]:

@@ -21,7 +21,7 @@ from onnxgen.semantics.operators import RESHAPES, VIEWS
 
 
 def _cost(ops: Iterable[str]) -> int:
-    """A transpose copies; a reshape only costs a node."""
+    """The cost of a chain of views. A transpose copies, while a reshape only costs a node."""
     return sum(100 if op == "Transpose" else 1 for op in ops)
 
 
@@ -37,6 +37,7 @@ def _removable(nodes: Sequence[Node]) -> list[str]:
 
 @rule(*VIEWS)
 def shorten_view_chain(b: Builder, node: Node) -> Value | None:
+    """Replace a chain of reshapes and transposes by a cheaper one with the same effect."""
     if node.op == "Reshape" and not node[0].made_by(*VIEWS) and node[0].dims != node.output.dims:
         return None  # Nothing is shorter than one Reshape.
     for found in traces(node.output)[:-1]:
@@ -60,7 +61,7 @@ def merge_reshapes(b: Builder, node: Node) -> Value | None:
 
 @rule("Concat")
 def rejoin_slices(b: Builder, node: Node) -> Value | None:
-    """A Concat of consecutive slices, each reshaped and transposed alike, is one view."""
+    """Replace a Concat of consecutive slices, each reshaped and transposed alike, by one view."""
     parts = [trace(part) for part in node.operands]
     stretches = [stretch for part in parts if (stretch := stretch_of(part.base))]
     if len(stretches) < len(parts) or any(
@@ -80,7 +81,10 @@ def rejoin_slices(b: Builder, node: Node) -> Value | None:
 
 @rule(*RESHAPES)
 def cast_into_output(b: Builder, node: Node) -> Value | None:
-    """Put the Cast last: a Reshape into a graph output copies. Must run after sinking."""
+    """Move a Cast below the Reshape that makes an output, since that Reshape would copy.
+
+    This undoes `sink_reshape_through_elementwise`, so the two must not run together.
+    """
     cast = node[0].made_by("Cast")
     if cast is None or not node[0].has_one_user or b.main.sink not in node.output.users:
         return None

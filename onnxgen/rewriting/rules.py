@@ -11,7 +11,7 @@ from onnxgen.ir.graph import Node, Value
 
 @dataclass(frozen=True)
 class Declined:
-    """The node looked like a match; `reason` is for --explain."""
+    """The outcome for a node that nearly matched. `reason` is for --explain."""
 
     reason: str
 
@@ -34,7 +34,7 @@ class Rule:
 
 
 def rule(*roots: str, fusion: str | None = None) -> Callable[[RuleFunction], Rule]:
-    """The function is called on each node whose operator is in `roots`.
+    """Make a rule of a function, which is called on each node whose operator is in `roots`.
 
     It returns replacements for the node's outputs, None for no match, or `Declined`.
     """

@@ -14,7 +14,10 @@ MANY_USES = 32
 
 
 class Worklist:
-    """A node is settled once it has been offered, until a value that its rules can see changes."""
+    """Tracks the nodes that are due to be offered to the rules.
+
+    A node is settled once it has been offered, until a value that its rules can see changes.
+    """
 
     def __init__(self) -> None:
         self._settled: set[Node] = set()
@@ -32,7 +35,7 @@ class Worklist:
         return any(node.alive for node in self._stale)
 
     def invalidate(self, values: Iterable[Value]) -> None:
-        """These values have new or fewer uses: their producers and what lies below are due.
+        """Mark as due the producers of values whose uses changed, and the nodes below them.
 
         The search stops at a node that is due already, as a sweep has not passed it yet.
         """

@@ -133,6 +133,8 @@ class Run:
             if weight := model.compiled.weights.get(tensor.name):
                 tensor.raw_data = weight.load().tobytes()
         named = [value for value in proto.graph.value_info if value.name in self.exact]
+        if is_rounded and self.has_half:  # Rounding decides a comparison of nearly equal numbers.
+            named = [value for value in named if self.exact[value.name].dtype != bool]
         proto.graph.output.extend(named)
         settings = onnxruntime.SessionOptions()
         settings.intra_op_num_threads, settings.log_severity_level = 1, 3

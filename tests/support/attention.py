@@ -1,4 +1,4 @@
-"""Attention in NumPy, and spellings of it for the builder."""
+"""Attention in NumPy, and forms of it for the builder."""
 
 import numpy as np
 import pytest
@@ -21,6 +21,14 @@ def attend(q, k, v, edit=lambda scores: scores, after=lambda weights: weights):
     weights = np.exp(scores - scores.max(-1, keepdims=True))
     weights = after(weights / weights.sum(-1, keepdims=True))
     return np.einsum("bhst,bthd->bshd", weights, v).reshape(*q.shape[:2], -1)
+
+
+def attend_by_head(q, k, v, bias=0):
+    """Attention on [batch, heads, length, width] in fp64."""
+    k, v = (np.repeat(x, q.shape[1] // x.shape[1], axis=1) for x in (k, v))
+    scores = q.astype(np.float64) @ k.swapaxes(2, 3) * SCALE + bias
+    weights = np.exp(scores - scores.max(-1, keepdims=True))
+    return weights / weights.sum(-1, keepdims=True) @ v
 
 
 def split(b, x):
@@ -60,7 +68,7 @@ def transposed_products(b, q, k, v):
     return join(b, b.swap_last_axes(b.MatMul(b.swap_last_axes(split(b, v)), weights)))
 
 
-def softmax_spelt_out(b, q, k, v):
+def decomposed_softmax(b, q, k, v):
     scores = b.Mul(b.MatMul(split(b, q), b.swap_last_axes(split(b, k))), SCALE)
     raised = b.Exp(b.Sub(scores, b.reduce("ReduceMax", scores, [3])))
     return join(b, b.MatMul(b.Div(raised, b.reduce("ReduceSum", raised, [3])), split(b, v)))

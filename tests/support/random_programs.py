@@ -42,6 +42,8 @@ def grow(s, x, steps, choices=MOTIFS):
 def sketch(seed, source_format, choices=MOTIFS):
     s = Sketch(seed, source_format)
     x = s.input([s.size() for _ in range(s.pick(1, 2, 3, 3, 3, 4, 4, 5))])
-    y = s.unary("identity", grow(s, x, s.pick(1, 2, 3, 5), choices))
+    y = grow(s, x, s.pick(1, 2, 3, 5), choices)
+    s.noise = 0  # A disturbance may not fit, and this last step cannot be tried again.
+    y = s.unary("identity", y)
     s.main.results = list(dict.fromkeys([y, *s.main.results]))
     return s

@@ -1,1 +1,1 @@
-"""Matches attention and fuses it into one neutral operator."""
+"""Matches attention and fuses it into one pseudo-op."""

@@ -34,7 +34,7 @@ def _without_bias(b: Builder, node: Node, index: int, layer: Node, view: View) -
 
 @rule(ATTENTION)
 def drop_key_bias(b: Builder, node: Node) -> Value | None:
-    """The key bias adds one constant to all of a query's scores, which Softmax ignores."""
+    """Drop the key bias. It adds one constant to all of a query's scores, which Softmax ignores."""
     if (keys := _biased_layer(node, 1)) is None:
         return None
     layer, view = keys[0], keys[1].view
@@ -45,7 +45,7 @@ def drop_key_bias(b: Builder, node: Node) -> Value | None:
 
 @rule("Gemm")
 def defer_value_bias(b: Builder, node: Node) -> Value | None:
-    """Attention weights sum to 1, so the value bias folds into the output projection's."""
+    """Fold the value bias into the output projection's, as attention weights sum to 1."""
     rows = trace(node[0])
     attended = rows.base.made_by(ATTENTION)
     if attended is None or not plain_gemm(node.output) or not rows.is_exclusive:

@@ -1,4 +1,4 @@
-"""Replaces a matched attention by a neutral operator, for which each target picks a kernel.
+"""Replaces a matched attention by a pseudo-op, for which each target picks a kernel.
 
 ATTENTION(query [B, H, S, D], key [B, G, T, D], value [B, G, T, E], bias) gives [B, H, S, E].
 G divides H. The optional bias broadcasts to [B, H, S, T]. Attributes: `scale`, `causal`.
@@ -32,6 +32,7 @@ LARGEST_MASK_READ = 1 << 24
 def attention(
     b: Builder, inputs: Sequence[Value | None], scale: float, causal: bool = False
 ) -> Value:
+    """Add the attention pseudo-op. `inputs` are the query, key, value and an optional bias."""
     query, _, value, *_ = inputs
     assert query is not None and value is not None
     result = (query.dtype, (*query.dims[:3], value.dims[3]))
@@ -40,13 +41,14 @@ def attention(
 
 @rule("MatMul", fusion="attention")
 def fuse_attention(b: Builder, node: Node) -> Value | Declined | None:
+    """Fuse the attention that ends in this product of probabilities and values."""
     match = find_attention(node)
     if not isinstance(match, Match):
         return match
     left, right = match.first[0], b.swap_last_axes(match.first[1])
     query, key = (left, right) if match.keys_last else (right, left)
     value = b.swap_last_axes(node[0]) if match.side else node[1]
-    if declined := _objection(match, node, query, key, value):
+    if declined := _reason_to_decline(match, node, query, key, value):
         return declined
     rank = match.first.output.rank
     *batch, rows, columns = (size_of(match.view.from_axis(axis)) for axis in range(rank))
@@ -74,21 +76,19 @@ def fuse_attention(b: Builder, node: Node) -> Value | Declined | None:
     return b.cast(b.reshape(result, node.output.dims), node.output.dtype)
 
 
-def _objection(
+def _reason_to_decline(
     match: Match, second: Node, query: Value, key: Value, value: Value
 ) -> Declined | None:
+    """Why a kernel would be wrong or slower for this match, if it would."""
     if not {query.dtype, value.dtype} <= {F16, F32}:
         return Declined("ONNX Runtime has attention kernels for fp16 and fp32 only")
     if not 0 < match.scale < math.inf:
         return Declined("its scale is not positive")
     if key.is_constant and value.is_constant:
         return Declined("its keys and values are weights, for which plain products are faster")
-    if not isinstance(query.dims[-1] * value.dims[-1], int) or 0 in (
-        query.size,
-        key.size,
-        value.size,
-    ):
-        return Declined("its head size is flexible, or it is empty")
+    is_empty = 0 in (query.size, key.size, value.size)
+    if not isinstance(query.dims[-1] * value.dims[-1], int) or is_empty:
+        return Declined("its head size is dynamic, or it is empty")
     if any(map(differ, second.output.dims[-3::-1], (*match.view.dims[-3::-1], *[1] * value.rank))):
         return Declined("the values have more heads than the scores")
     fills = [mask.number for mask in match.masks if isinstance(mask, Fill)]
@@ -125,6 +125,7 @@ class _Heads:
             self.batch, self.heads = product(batch), 1
 
     def whole(self, x: Value, leading: Sequence[Dim]) -> Value:
+        """Broadcast `x` to the axes `leading`, and regroup those as [batch, heads]."""
         x = self.b.expand(x, [*leading, *x.dims[-2:]])
         return self.b.reshape(x, [self.batch, self.heads, *x.dims[-2:]])
 

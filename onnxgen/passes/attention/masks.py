@@ -31,7 +31,7 @@ def _unrepeated(b: Builder, x: Value) -> Value:
 
 @rule("Where")
 def shrink_repeated_choices(b: Builder, node: Node) -> Value | None:
-    """Exporters broadcast a condition and its fill to the size of the scores."""
+    """Shrink a constant condition or fill that an exporter broadcast to the size of the scores."""
     if node.output.is_constant:
         return None
     for index, operand in enumerate(node.operands):
@@ -53,7 +53,7 @@ def _holds_flags(x: Value) -> bool:
 
 
 def _value_where_unset(term: Value, flags: Value) -> float | None:
-    """n, if `term` is n * (1 - flags)."""
+    """The number n, if `term` is n * (1 - flags)."""
     found = affine_of(term)
     if found.value is flags:
         return found.offset if found.scale == -found.offset else None
@@ -66,7 +66,7 @@ def _value_where_unset(term: Value, flags: Value) -> float | None:
 
 @rule("Add", "Sub")
 def fill_instead_of_multiplying(b: Builder, node: Node) -> Value | None:
-    """The first GPTs mask with scores * flags - 1e4 * (1 - flags)."""
+    """Turn scores * flags - 1e4 * (1 - flags), the mask of the first GPTs, into a Where."""
     for side in (0, 1) if node.op == "Add" else (0,):
         masked, term = node[side].made_by("Mul"), node[1 - side]
         if masked is None or node.output.is_constant or not node.output.is_float:

@@ -22,7 +22,7 @@ Hop = tuple[Node, int]
 
 @dataclass(frozen=True)
 class Bias:
-    """`scale * max(value, floor)` is added to the scores, which there have the layout `view`."""
+    """An additive mask, `scale * max(value, floor)`, on scores that have the layout `view`."""
 
     value: Value
     scale: float
@@ -32,7 +32,7 @@ class Bias:
 
 @dataclass(frozen=True)
 class Fill:
-    """Scores stay where `condition == keep_when`, and become `number` elsewhere."""
+    """A masked fill: scores stay where `condition == keep_when`, and become `number` elsewhere."""
 
     condition: Value
     keep_when: bool
@@ -42,7 +42,7 @@ class Fill:
 
 @dataclass(frozen=True)
 class Gain:
-    """`op`, Mul or Div, applies a tensor to the unmasked scores, such as a scale for each head."""
+    """A tensor that multiplies or divides the unmasked scores, such as a scale for each head."""
 
     op: str
     value: Value
@@ -101,7 +101,7 @@ class Match:
             self.view, self.unmasked_sizes = views[0], {}
 
 
-def _carriers(node: Node) -> list[int]:
+def _score_inputs(node: Node) -> list[int]:
     """The inputs through which scores may pass."""
     if node.exact_types:
         return []
@@ -128,7 +128,7 @@ def _path(value: Value, goal: str, residual: bool = True) -> tuple[Node, list[Ho
             return node, hops
         is_gain = node.op in ("Mul", "Div") and not affine_step(node)
         if residual or not (is_gain or node.op in ("Add", "Sub")):
-            pending += [(node[index], [(node, index), *hops]) for index in _carriers(node)]
+            pending += [(node[index], [(node, index), *hops]) for index in _score_inputs(node)]
     return None
 
 
@@ -165,6 +165,7 @@ def _match(second: Node, side: int, softmax: Node, after: list[Hop]) -> Match | 
 
 
 def _follow(match: Match, node: Node, index: int) -> Declined | None:
+    """Record in `match` what `node` does to the scores, which are its input `index`."""
     if node.op in VIEWS:
         if match.unmasked_sizes and node.output.size == match.first.output.size:
             match.undo_broadcasts()
@@ -232,6 +233,7 @@ def _is_unit_batch_axis(match: Match, view: View, axis: int) -> bool:
 
 
 def _follow_probabilities(match: Match, node: Node, index: int) -> Declined | None:
+    """Record a node after the softmax, which may only rearrange, cast or mask again."""
     if node.op in (*VIEWS, "Cast"):
         return _follow(match, node, index)
     if node.op == "Where" and scalar_of(node[3 - index]) == 0 and match.zeroed is None:

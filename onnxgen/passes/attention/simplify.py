@@ -1,4 +1,4 @@
-"""Brings neutral attention operators into the form that kernels run best."""
+"""Brings attention pseudo-ops into the form that kernels run best."""
 
 from __future__ import annotations
 
@@ -20,6 +20,7 @@ from onnxgen.semantics.operators import REPEATS, VIEWS
 
 @rule(ATTENTION)
 def absorb_scale(b: Builder, node: Node) -> Value | None:
+    """Move a constant factor of the query or the key into the `scale` attribute."""
     for index in 0, 1:
         found = trace(node[index])
         step = found.base.node and affine_step(found.base.node)
@@ -42,11 +43,7 @@ def read_constant_mask(b: Builder, node: Node) -> Value | None:
     if not bias.any():
         return attention(b, node.inputs[:3], **node.attrs)
     length = node[0].dims[2]
-    if (
-        not isinstance(length, int)
-        or bias.shape[2:] != (length, length)
-        or node[1].dims[2] != length
-    ):
+    if not isinstance(length, int) or {*bias.shape[2:], node[1].dims[2]} != {length}:
         return None
     is_causal = np.where(np.tri(length, dtype=bool), bias == 0, bias <= MASKED).all()
     return attention(b, node.inputs[:3], node.attrs["scale"], causal=True) if is_causal else None
@@ -54,7 +51,7 @@ def read_constant_mask(b: Builder, node: Node) -> Value | None:
 
 @rule(ATTENTION)
 def share_key_heads(b: Builder, node: Node) -> Value | None:
-    """Grouped-query attention needs no copies of its keys and values."""
+    """Drop the copies of key and value heads, which grouped-query attention does not need."""
     shared = []
     for operand in node[1], node[2]:
         found = trace(operand, (*VIEWS, *REPEATS))

@@ -1,6 +1,9 @@
 import numpy as np
 import pytest
 
+from onnxgen.ir.dtypes import F16, F32
+from onnxgen.passes.attention import biases
+from onnxgen.passes.attention.fuse import attention
 from tests.support.attention import (
     BATCH,
     HEADS,
@@ -13,9 +16,13 @@ from tests.support.attention import (
     Q,
     V,
     attend,
+    attend_by_head,
     plain,
 )
+from tests.support.compressed import Quantized
 from tests.support.graphs import build, normal
+from tests.support.near_misses import near_misses
+from tests.support.rewrites import check_rules
 
 CHANNELS = HEADS * WIDTH
 FIRST = normal(CHANNELS, CHANNELS) / 5, normal(CHANNELS)
@@ -115,3 +122,48 @@ def test_a_value_bias_stays_where_columns_change_places(shuffled):
     attended = attend(Q, K, shuffle(values) if shuffled == "values" else values)
     want = through(shuffle(attended) if shuffled == "result" else attended, LAST)
     np.testing.assert_allclose(build(graph, Q, K, V, target="cpu")(Q, K, V), want, atol=1e-5)
+
+
+@near_misses(
+    {"is_shared": True},
+    {"shape": (1, 1, 6, 4), "perm": (0, 1, 3, 2)},
+    {"shape": (1, 1, 4, 6)},
+    {"shape": (1, 2, 3, 4), "rows": 4},
+)
+def test_a_key_bias_is_dropped_only_if_it_is_the_same_for_every_key(change):
+    shape, perm = change.get("shape", (1, 2, 3, 4)), change.get("perm", (0, 1, 2, 3))
+    rows = change.get("rows", 6)
+    x, layer = normal(rows, 5), (normal(5, 24 // rows), normal(24 // rows))
+    keys = through(x, layer).reshape(shape).transpose(perm)
+    q, v = normal(*keys.shape, seed=1), normal(*keys.shape, seed=2)
+
+    def graph(b, x, q, v):
+        projected = b.Gemm(x, *layer)
+        keys = b.transpose(b.reshape(projected, shape), perm)
+        return [attention(b, [q, keys, v], SCALE), projected if change.get("is_shared") else x]
+
+    want = [attend_by_head(q, keys, v), through(x, layer) if change.get("is_shared") else x]
+    check_rules([biases.drop_key_bias], graph, [x, q, v], want, fires=not change)
+
+
+@near_misses(
+    {"beta": 2.0}, {"is_shared": True}, {"dtype": F16}, {"is_packed": True}, {"is_input": True}
+)
+def test_a_value_bias_joins_only_a_plain_layer_of_float_weights(change):
+    dtype, attrs = change.get("dtype", F32), {"beta": 2.0} if "beta" in change else {}
+    packed = Quantized((4, 300), (1, 300), bits=8)
+    x, q, first, bias, last_bias = (
+        normal(*shape, dtype=dtype) for shape in [(5, 3), (1, 1, 5, 4), (3, 4), (4,), (300,)]
+    )
+
+    def graph(b, x, q, given_bias):
+        values = b.Gemm(x, first, given_bias if change.get("is_input") else bias)
+        rows = b.reshape(attention(b, [q, q, b.reshape(values, q.dims)], SCALE), [5, 4])
+        weight = packed(b) if change.get("is_packed") else packed.dense.astype(dtype)
+        return [b.Gemm(rows, weight, last_bias, **attrs), rows if change.get("is_shared") else x]
+
+    rows = attend_by_head(q, q, (x @ first + bias).reshape(q.shape)).reshape(5, 4)
+    result = rows @ packed.dense + last_bias * change.get("beta", 1)
+    want = [result, rows if change.get("is_shared") else x]
+    atol = 2e-2 if dtype == F16 else 1e-4
+    check_rules([biases.defer_value_bias], graph, [x, q, bias], want, fires=not change, atol=atol)

@@ -15,13 +15,13 @@ from tests.support.attention import (
     Q,
     V,
     attend,
+    decomposed_softmax,
     folded_heads,
     head_by_head,
     join,
     kernels,
     on_heads,
     plain,
-    softmax_spelt_out,
     split,
     split_scales,
     transposed_products,
@@ -32,11 +32,11 @@ from tests.support.graphs import build, normal
 @TARGETS
 @pytest.mark.parametrize("flexible", [(), (BATCH, QUERIES, KEYS)])
 @pytest.mark.parametrize(
-    "spelling",
-    [plain, split_scales, folded_heads, transposed_products, softmax_spelt_out, head_by_head],
+    "form",
+    [plain, split_scales, folded_heads, transposed_products, decomposed_softmax, head_by_head],
 )
-def test_any_spelling_becomes_one_kernel_and_no_copy(spelling, flexible, target):
-    model = build(spelling, Q, K, V, flexible=flexible, target=target)
+def test_any_form_becomes_one_kernel_and_no_copy(form, flexible, target):
+    model = build(form, Q, K, V, flexible=flexible, target=target)
     assert kernels(model) == sum(model.ops.values()) == 1, model.ops
     np.testing.assert_allclose(model(Q, K, V), attend(Q, K, V), atol=1e-5)
 
@@ -283,14 +283,14 @@ def test_a_target_without_the_kernel_says_so(options, reason):
 
 
 @TARGETS
-@pytest.mark.parametrize("spelling", [plain, folded_heads])
+@pytest.mark.parametrize("form", [plain, folded_heads])
 @pytest.mark.parametrize("op", ["Mul", "Div"])
 @pytest.mark.parametrize(
     ("shape", "fuses"), [((HEADS, 1, 1), True), ((BATCH, 1, QUERIES, 1), True), ((KEYS,), False)]
 )
-def test_a_tensor_that_scales_whole_rows_of_scores(shape, fuses, op, spelling, target):
+def test_a_tensor_that_scales_whole_rows_of_scores(shape, fuses, op, form, target):
     def graph(b, q, k, v, gain):
-        return spelling(b, q, k, v, edit=lambda s: b.Where(KEPT, b.op(op, s, gain), -1e4))
+        return form(b, q, k, v, edit=lambda s: b.Where(KEPT, b.op(op, s, gain), -1e4))
 
     gain = np.exp(normal(*shape)) * np.sign(normal(*shape, seed=1))
     factor = gain if op == "Mul" else 1 / gain

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from onnxgen.ir.dtypes import F32
+from onnxgen.passes.attention import masks
 from tests.support.attention import (
     BATCH,
     HEADS,
@@ -18,16 +19,17 @@ from tests.support.attention import (
     plain,
 )
 from tests.support.graphs import build, normal
+from tests.support.near_misses import fires_and_agrees, near_misses
 
 
 @TARGETS
-@pytest.mark.parametrize("spelling", [plain, folded_heads])
+@pytest.mark.parametrize("form", [plain, folded_heads])
 @pytest.mark.parametrize(
     "shape", [(BATCH, 1, 1, KEYS), (HEADS, QUERIES, KEYS), (QUERIES, 1), (KEYS,)]
 )
-def test_added_masks(shape, spelling, target):
+def test_added_masks(shape, form, target):
     def graph(b, q, k, v, mask):
-        return spelling(b, q, k, v, edit=lambda scores: b.Mul(b.Sub(scores, mask), 2.0))
+        return form(b, q, k, v, edit=lambda scores: b.Mul(b.Sub(scores, mask), 2.0))
 
     mask = normal(*shape)
     model = build(graph, Q, K, V, mask, target=target, flexible=[KEYS])
@@ -37,11 +39,11 @@ def test_added_masks(shape, spelling, target):
 
 
 @TARGETS
-@pytest.mark.parametrize("spelling", [plain, folded_heads])
-def test_a_mask_with_sizes_of_its_own_may_broadcast_either_way(spelling, target):
+@pytest.mark.parametrize("form", [plain, folded_heads])
+def test_a_mask_with_sizes_of_its_own_may_broadcast_either_way(form, target):
     def graph(b, q, k, v):
         mask = b.input("mask", F32, [None, 1, 1, None])
-        if spelling is plain:
+        if form is plain:
             return plain(b, q, k, v, edit=lambda scores: b.Add(scores, mask))
         return folded_heads(b, q, k, v, edit=lambda s: b.refine(b.Add(s, mask), s.dims))
 
@@ -252,3 +254,21 @@ def test_a_position_bias_from_a_table_is_no_second_mask():
     assert kernels(model) == 1
     want = attend(Q, K, V, lambda scores: np.where(KEPT, scores + table[places] / 2, -1e4))
     np.testing.assert_allclose(model(Q, K, V, places), want, atol=1e-5)
+
+
+@near_misses({"is_input": False})
+def test_a_repeated_fill_is_shrunk_unless_the_whole_choice_is_constant(change):
+    def graph(b, is_input=True):
+        scores = b.parameter(40, 50, is_input=is_input)
+        return b.Where(normal(40, 50) > 0, scores, np.full((40, 50), -1e4, F32))
+
+    assert fires_and_agrees(masks.shrink_repeated_choices, graph, **change) == (not change)
+
+
+@near_misses({"rows": 0}, {"fill": -2})
+def test_masking_by_constant_flags(change):
+    def graph(b, rows=3, fill=-1e4):
+        flags = np.tri(rows, 4, dtype=F32)
+        return b.Add(b.Mul(b.example(rows, 4), flags), (1 - flags) * fill)
+
+    assert fires_and_agrees(masks.fill_instead_of_multiplying, graph, **change) == (not change)

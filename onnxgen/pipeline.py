@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 from irsource.errors import SourceError
 from onnxgen.building.builder import Builder
-from onnxgen.ir.graph import Node
+from onnxgen.ir.graph import FUSED, Node
 from onnxgen.ir.printing import format_graph
 from onnxgen.options import WORKING_OPSET, CompileOptions, Target
 from onnxgen.passes import (
@@ -23,7 +23,7 @@ from onnxgen.passes import (
     rotary,
 )
 from onnxgen.passes.attention import biases, masks, simplify
-from onnxgen.passes.attention.fuse import fuse_attention
+from onnxgen.passes.attention.fuse import ATTENTION, fuse_attention
 from onnxgen.passes.canonical import CANONICAL, SIMPLIFY
 from onnxgen.passes.cse import merge_duplicates
 from onnxgen.passes.integer import stage as integer
@@ -36,8 +36,9 @@ from onnxgen.passes.weights import stage as weights
 from onnxgen.passes.weights.matmul_nbits import BlockKernels
 from onnxgen.rewriting.driver import Rewriter
 from onnxgen.rewriting.rules import Rule, withheld
+from onnxgen.semantics.compression import COMPRESSED
 from onnxgen.semantics.operators import FUSED_OPSET_OPS
-from onnxgen.targets import coreml, cpu, cuda, portable, workarounds
+from onnxgen.targets import coreml, cpu, cuda, portable, quantization, workarounds
 from onnxgen.targets.backend import Backend
 from onnxgen.targets.opsets import convert_opset
 
@@ -210,7 +211,8 @@ def legalize(c: Compilation) -> None:
     """Fuse for the final types, replace what the provider lacks, and warn of what is left."""
     c.optimize(*c.backend.late_fusions)
     c.require(workarounds.RULES)
-    c.require(c.backend.legalization)
+    int8_kernels = [quantization.dequantize_by_kernel] if c.quantizes else []
+    c.require([*c.backend.legalization, *int8_kernels, *quantization.EXACT])
     c.b.main.remove_dead_nodes()
     _warn_of_fallbacks(c)
     c.backend.warn_of_hazards(c.b)
@@ -240,6 +242,12 @@ STAGES = [
     legalize,
     set_opset,
 ]
+# The operators that a stage must not leave in the graph, by the starts of their names.
+LOWERED_BY = {
+    select_kernels: (ATTENTION, writes.CACHE_WRITE),
+    pack_weights: tuple(COMPRESSED),
+    legalize: (FUSED,),
+}
 
 
 def transform(rewriter: Rewriter, options: CompileOptions, ports: Ports) -> Compilation:
@@ -255,6 +263,9 @@ def transform(rewriter: Rewriter, options: CompileOptions, ports: Ports) -> Comp
     for stage in STAGES:
         stage(c)
         finish(stage.__name__)
+        if lowered := LOWERED_BY.get(stage):
+            left = {node.op for node in c.b.main.walk() if node.op.startswith(lowered)}
+            assert not left, f"the stage {stage.__name__} has left {', '.join(sorted(left))}"
     return c
 
 

@@ -120,6 +120,7 @@ def _ask_onnx(
 
 def _result_type(op: str, proto: onnx.TypeProto | None, symbols: Mapping[str, Dim]) -> ResultType:
     if proto is None or not proto.tensor_type.HasField("shape"):
+        assert op in shape_rules.RULES, f"{op} needs a shape rule, as ONNX cannot infer its rank"
         raise SourceError(
             f"the rank of the result of {op} depends on values that are known only at run time",
             hint="supply the weights that decide it, or pin the sizes with --input-shape",

@@ -51,8 +51,7 @@ class Backend:
     gathers_stored_rows: bool = True
     # Fusions that must see the final element types.
     late_fusions: Rounds = ()
-    # Spells quantized arithmetic, and replaces what the provider has no kernel for. These run
-    # under --no-optimize too.
+    # Replaces what the provider has no kernel for, also under --no-optimize.
     legalization: Sequence[Rule] = ()
     # The nodes that the provider will still leave to the CPU, each with the reason.
     fallbacks: Callable[[Graph], list[tuple[Node, str]]] = lambda graph: []

@@ -14,9 +14,5 @@ def backend(options: CompileOptions) -> Backend:
     return Backend(
         cache_kernels=lambda ports: [[skip_hidden_keys]],
         tuning=[[transpose_by_fast_kernels, layout.cast_into_output]],
-        legalization=[
-            *quantization.FOR_EVERY_RUNTIME,
-            *quantization.for_the_cpu(options),
-            *other_runtimes.RULES,
-        ],
+        legalization=[*quantization.FOR_EVERY_RUNTIME, *other_runtimes.RULES],
     )

@@ -9,10 +9,9 @@ from onnxgen.building.builder import Builder
 from onnxgen.ir import dims as d
 from onnxgen.ir.dtypes import F32, F64, I32, I64, U8
 from onnxgen.ir.graph import Node, Value
-from onnxgen.options import CompileOptions
 from onnxgen.recipes import fixed_point
 from onnxgen.recipes.quantization import Quantization, as_qdq, spell
-from onnxgen.rewriting.rules import Rule, rule
+from onnxgen.rewriting.rules import rule
 from onnxgen.semantics.evaluation import small_contents
 from onnxgen.semantics.operators import VIEWS
 from onnxgen.semantics.quantization import DEQUANTIZE, QUANTIZATION_OPS, RESCALE
@@ -121,9 +120,6 @@ def per_channel_convolution_as_qdq(b: Builder, node: Node) -> Value | None:
     return as_qdq(b, "Conv", node.operands, node.attrs)
 
 
+# The pipeline lowers with these whatever a target's own rules have left.
 EXACT = [convolve_groups_in_floats, lower_exactly]
 FOR_EVERY_RUNTIME = [per_channel_convolution_as_qdq, rescale_without_int64]
-
-
-def for_the_cpu(options: CompileOptions) -> list[Rule]:
-    return [dequantize_by_kernel, *EXACT] if options.quantize else EXACT

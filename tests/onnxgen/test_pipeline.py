@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 from typing import get_args
 
+import numpy as np
 import pytest
 
 import onnxgen
@@ -11,6 +12,9 @@ from irsource.errors import SourceError
 from onnxgen.options import Target
 from onnxgen.pipeline import BACKENDS, PRINT_AFTER, STAGES
 from onnxgen.rewriting.rules import Rule
+from onnxgen.semantics.quantization import ROUND_AWAY
+from onnxgen.targets import quantization
+from onnxgen.targets.backend import Backend
 from tests.support.graphs import build, normal
 
 ROOT = Path(onnxgen.__file__).parent
@@ -97,3 +101,24 @@ def test_an_unknown_stage_is_refused(monkeypatch):
     monkeypatch.setenv(PRINT_AFTER, "fusion")
     with pytest.raises(SourceError, match="`fusion`, which is not a stage"):
         build(twice_transposed, normal(2, 3))
+
+
+def round_away(b, x):
+    return b.append(ROUND_AWAY, [x], [(x.dtype, x.dims)], {})[0]
+
+
+def test_the_default_record_is_a_valid_target(monkeypatch):
+    monkeypatch.setitem(BACKENDS, "portable", lambda *_: Backend())
+    x = np.float32([0.5, -2.5, 1.2])
+    assert build(round_away, x)(x).tolist() == [1, -3, 1]
+
+
+def test_a_pseudo_op_that_is_left_is_our_bug(monkeypatch):
+    monkeypatch.setattr(quantization, "EXACT", [])
+    with pytest.raises(AssertionError, match=r"legalize has left fused\.RoundAway"):
+        build(round_away, normal(3))
+
+
+def test_a_missing_shape_rule_is_our_bug():
+    with pytest.raises(AssertionError, match="Squeeze needs a shape rule"):
+        build(lambda b, x, axes: b.Squeeze(x, axes), normal(1, 3), np.int64([0]))

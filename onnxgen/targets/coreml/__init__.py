@@ -16,7 +16,7 @@ def backend(options: CompileOptions) -> Backend:
         runs_cell=lambda cell: False,
         runs_int8=False,
         gathers_stored_rows=False,
-        legalization=[quantization.rescale_without_int64, *quantization.EXACT, *legalize.RULES],
+        legalization=[quantization.rescale_without_int64, *legalize.RULES],
         fallbacks=legalize.fallbacks,
         warn_of_hazards=legalize.warn_of_int64,
     )

@@ -14,7 +14,6 @@ from onnxgen.passes.attention.biases import defer_value_bias
 from onnxgen.passes.canonical import CANONICAL, SIMPLIFY
 from onnxgen.passes.states.attention import skip_hidden_keys
 from onnxgen.passes.weights.matmul_nbits import BlockKernels
-from onnxgen.targets import quantization
 from onnxgen.targets.attention import multi_head_attention, repeat_key_heads, standard_attention
 from onnxgen.targets.backend import Backend, Rounds
 from onnxgen.targets.cpu import (
@@ -45,7 +44,6 @@ def backend(options: CompileOptions) -> Backend:
         ),
         tuning=[*_nchwc_rounds(options), [transpose_by_fast_kernels, layout.cast_into_output]],
         late_fusions=decoder_steps.ROUNDS if options.split_states else [],
-        legalization=quantization.for_the_cpu(options),
     )
 
 

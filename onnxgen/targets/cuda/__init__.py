@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from onnxgen.options import CompileOptions
 from onnxgen.passes.weights.matmul_nbits import BlockKernels
-from onnxgen.targets import quantization
 from onnxgen.targets.attention import repeat_key_heads, standard_attention
 from onnxgen.targets.backend import Backend
 from onnxgen.targets.cuda import fusions, legalize
@@ -32,6 +31,6 @@ def backend(options: CompileOptions) -> Backend:
             dtype=None, takes_bias=False, is_fast_at_8_bits=True, gathers=False
         ),
         late_fusions=[fusions.RULES],
-        legalization=[*quantization.EXACT, keep_small_softplus, *legalize.RULES],
+        legalization=[keep_small_softplus, *legalize.RULES],
         fallbacks=legalize.fallbacks,
     )

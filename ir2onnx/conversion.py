@@ -101,6 +101,7 @@ def metadata_of(
         source.program,
         source.interface,
         options,
+        precision=compiled.precision,
         random_weights=source.has_random_weights,
         split=compiled.split_states,
         siblings=siblings,
@@ -144,7 +145,7 @@ def convert_source(
         files=[str(file) for file in files],
         bytes=sum(file.stat().st_size for file in files),
         target=options.target,
-        precision=options.arithmetic,
+        precision=compiled.precision,
         opset=compiled.opset,
         nodes=len(graph.node),
         random_weights=source.has_random_weights,
@@ -228,7 +229,7 @@ def _decisions(compiled: Compiled) -> list[dict[str, Any]]:
 
 
 def _runtime(compiled: Compiled) -> dict[str, Any]:
-    needed = requirement_of(compiled.model, compiled.oldest_release)
+    needed = requirement_of(compiled.model, compiled.backend.oldest_release)
     return {
         "oldest": release_text(needed.release),
         "flags": list(needed.flags),

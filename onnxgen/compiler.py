@@ -10,7 +10,7 @@ from irsource.gc_tuning import rare_collections
 from irsource.split_states import SplitState
 from onnxgen.building.builder import Builder
 from onnxgen.ir.graph import Value
-from onnxgen.options import CompileOptions
+from onnxgen.options import CompileOptions, Precision
 from onnxgen.output.export import Export, export
 from onnxgen.passes.integer.stage import FUSION
 from onnxgen.passes.states.parts import Ports
@@ -18,7 +18,7 @@ from onnxgen.passes.weights.report import Packing
 from onnxgen.pipeline import transform
 from onnxgen.rewriting.driver import Decision, Rewrite, Rewriter
 from onnxgen.semantics.operators import FUSIONS, without_domain
-from onnxgen.targets.releases import Release
+from onnxgen.targets.backend import Backend
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,8 @@ class Compiled(Export):
     split_states: list[SplitState]
     packing: Packing
     hints: list[str]
-    oldest_release: Release
+    precision: Precision
+    backend: Backend
 
 
 @rare_collections()
@@ -48,9 +49,8 @@ def compile_graph(b: Builder, outputs: Mapping[str, Value], options: CompileOpti
     rewriter = Rewriter(b, options.rewrite_limit)
     ports = Ports(graph, list(outputs))
     done = transform(rewriter, options, ports)
-    opset = done.opset
     states = ports.finish()
-    exported = export(graph, ports.output_names, opset)
+    exported = export(graph, ports.output_names, done.opset)
     # Pinned fused operators are the fallbacks of others, which are counted already.
     kinds = (FUSIONS.get(without_domain(node.op)) for node in graph.walk() if not node.exact_types)
     counts = Counter(kind for kind in kinds if kind) + Counter({FUSION: done.integers.layers})
@@ -58,12 +58,13 @@ def compile_graph(b: Builder, outputs: Mapping[str, Value], options: CompileOpti
     return Compiled(
         exported.model,
         exported.weights,
-        opset,
+        done.opset,
         fusions,
         rewriter.decisions,
         rewriter.rewrites,
         states,
         done.packing,
         done.hints,
-        done.backend.oldest_release,
+        done.precision,
+        done.backend,
     )

@@ -52,8 +52,3 @@ class CompileOptions:
         """The options as a model's metadata records them."""
         names = (option.name for option in fields(self) if option.metadata.get("recorded", True))
         return {name: getattr(self, name) for name in names}
-
-    @property
-    def arithmetic(self) -> Precision:
-        """The precision asked for, or the target's default."""
-        return self.precision or ("source" if self.target in ("cuda", "coreml") else "fp32")

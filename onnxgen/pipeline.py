@@ -11,7 +11,7 @@ from irsource.errors import SourceError
 from onnxgen.building.builder import Builder
 from onnxgen.ir.graph import FUSED, Node
 from onnxgen.ir.printing import format_graph
-from onnxgen.options import WORKING_OPSET, CompileOptions, Target
+from onnxgen.options import WORKING_OPSET, CompileOptions, Precision, Target
 from onnxgen.passes import (
     activations,
     cleanup,
@@ -75,6 +75,10 @@ class Compilation:
         return self.rewriter.b
 
     @property
+    def precision(self) -> Precision:
+        return self.options.precision or self.backend.default_precision
+
+    @property
     def block_kernels(self) -> BlockKernels | None:
         return None if self.options.expand_weights else self.backend.block_kernels
 
@@ -103,7 +107,7 @@ def widen(c: Compilation) -> None:
     """fp16 arithmetic becomes fp32, unless the source's types are to be kept."""
     if c.options.io_precision == "fp32":
         to_fp32.widen_interface(c.b)
-    if c.options.arithmetic != "source":
+    if c.precision != "source":
         to_fp32.widen(c.b)
     c.require([cleanup.drop_idle_cast])
 
@@ -111,7 +115,7 @@ def widen(c: Compilation) -> None:
 def split_states(c: Compilation) -> None:
     """Apply --split-states. Other writes to a state become ONNX operators."""
     if c.options.split_states:
-        split.split_states(c.rewriter, c.ports, c.options.arithmetic)
+        split.split_states(c.rewriter, c.ports, c.precision)
         c.optimize(CANONICAL)
         writes.mark_cache_writes(c.rewriter, c.ports)
     if c.b.main.states:
@@ -187,7 +191,7 @@ def fold_constants(c: Compilation) -> None:
 
 def narrow(c: Compilation) -> None:
     """Apply --precision fp16."""
-    if c.options.arithmetic == "fp16":
+    if c.precision == "fp16":
         to_fp16.narrow(c.b)
 
 
@@ -250,9 +254,13 @@ LOWERED_BY = {
 }
 
 
+def backend_of(options: CompileOptions) -> Backend:
+    return BACKENDS[options.target](options)
+
+
 def transform(rewriter: Rewriter, options: CompileOptions, ports: Ports) -> Compilation:
     """Bring the builder's graph into its final form."""
-    c = Compilation(rewriter, options, BACKENDS[options.target](options), ports)
+    c = Compilation(rewriter, options, backend_of(options), ports)
     printed = _printed_stages()
 
     def finish(name: str) -> None:

@@ -19,6 +19,8 @@ from ir2onnx.sources.frontends import OpenSource, open_source
 from ir2onnx.sources.save_weights import export_weights
 from irsource.errors import Diagnostics, SourceError
 from irsource.frontend import ReadOptions, Site, StoredWeight
+from onnxgen.options import CompileOptions
+from onnxgen.pipeline import BACKENDS, backend_of
 
 
 def inspect_source(
@@ -82,8 +84,7 @@ def _weights(weights: Sequence[StoredWeight]) -> dict[str, Any]:
 
 def _packed_on(form: str) -> list[str]:
     """The targets with kernels for this form. Whether a layer fits them shows when compiling."""
-    is_linear = form.removeprefix("4-bit ") in ("affine", "blockwise")
-    return ["cpu", "cuda"] if is_linear else []
+    return [name for name in BACKENDS if backend_of(CompileOptions(target=name)).packs(form)]
 
 
 def _places(sites: Sequence[Site]) -> list[dict[str, Any]]:

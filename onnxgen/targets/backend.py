@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from onnxgen.analysis.cells import Cell
 from onnxgen.building.builder import Builder
 from onnxgen.ir.graph import Graph, Node
+from onnxgen.options import Precision
 from onnxgen.passes.attention.fuse import fuse_attention
 from onnxgen.passes.states.parts import Ports
 from onnxgen.passes.weights.matmul_nbits import BlockKernels
@@ -24,6 +25,7 @@ Rounds = Sequence[Sequence[Rule]]
 class Backend:
     """What one target adds to the stages of `pipeline.py`, in the order in which they use it."""
 
+    default_precision: Precision = "fp32"
     # The oldest release of ONNX Runtime in which the provider runs what this target writes.
     oldest_release: Release = OLDEST
     # Why the provider cannot run Attention, RMSNormalization and RotaryEmbedding, if it cannot.
@@ -57,3 +59,7 @@ class Backend:
     fallbacks: Callable[[Graph], list[tuple[Node, str]]] = lambda graph: []
     # Warns of nodes that the provider takes, but may compute wrongly.
     warn_of_hazards: Callable[[Builder], None] = lambda b: None
+
+    def packs(self, form: str) -> bool:
+        """Whether there are kernels for weights of this form, as `inspect` names it."""
+        return bool(self.block_kernels) and form.removeprefix("4-bit ") in ("affine", "blockwise")

@@ -10,7 +10,6 @@ from irsource.errors import Diagnostics
 from irsource.frontend import ReadOptions
 from onnxgen.building.builder import Builder
 from onnxgen.ir.dtypes import F16
-from onnxgen.options import CompileOptions
 from tests.support.graphs import Model
 from tests.support.random_programs import MOTIFS, sketch
 from tests.support.runtime import NEWEST_OPSET
@@ -58,7 +57,7 @@ class Case:
         """With `names`, also each inner value that bears the name of a source tensor."""
         model = self.model(options)
         assert len(model.compiled.rewrites) <= MOST_REWRITES_PER_LINE * self.text.count("\n")
-        is_rounded = CompileOptions(**options).arithmetic != "fp32"
+        is_rounded = model.compiled.precision != "fp32"
         for run in self.runs:
             run.check(model.session, run.outputs, is_rounded)
         if names and self.runs:

@@ -16,6 +16,7 @@ from irsource.frontend import ReadOptions
 from onnxgen.building.builder import Builder
 from onnxgen.ir.dims import evaluate, symbol
 from onnxgen.options import CompileOptions
+from onnxgen.pipeline import backend_of
 from tests.support import image_motifs, motifs, text_motifs
 from tests.support.agreement import Run
 from tests.support.graphs import Model
@@ -148,7 +149,8 @@ class FreedCase:
                 run=lambda _, *given, **more: oracle.interpret(*given, **more)
             ),
         )
-        is_rounded = CompileOptions(**self.options).arithmetic != "fp32"
+        options = CompileOptions(**self.options)
+        is_rounded = (options.precision or backend_of(options).default_precision) != "fp32"
         for turn in range(3):
             run = Run(case, self._feeds(turn))
             if run.is_defined:

@@ -10,6 +10,7 @@ from onnxgen.targets.coreml import legalize
 
 def backend(options: CompileOptions) -> Backend:
     return Backend(
+        default_precision="source",
         lacks_fused_ops="the Core ML provider has no such operator",
         # Before constant folding: the runtime would merge a Transpose node back into the Gemm.
         tuning=[[legalize.transpose_weight]],

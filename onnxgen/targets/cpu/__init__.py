@@ -31,7 +31,7 @@ from onnxgen.targets.cpu.transposes import transpose_by_fast_kernels
 
 def backend(options: CompileOptions) -> Backend:
     # The deferred bias is computed at load from float weights, which fp16 and int8 do not keep.
-    keeps_float_weights = options.arithmetic != "fp16" and not options.quantize
+    keeps_float_weights = options.precision != "fp16" and not options.quantize
     return Backend(
         attention_fusion=fuse_attention_for_cpu,
         before_layers=[[*CANONICAL, *stft.RULES]],
@@ -49,7 +49,7 @@ def backend(options: CompileOptions) -> Backend:
 
 def _nchwc_rounds(options: CompileOptions) -> Rounds:
     """Move layers onto the NCHWc convolution kernel, which exists only for fp32."""
-    if options.arithmetic == "fp16":
+    if options.precision == "fp16":
         return []
     rounds = [
         [*polyphase_conv.RULES, nchwc.convolve_slices_apart],

@@ -54,7 +54,7 @@ def group_query_attention(ports: Ports, options: CompileOptions) -> Rule:
     @rule(ATTENTION, fusion="group_query_attention")
     def fuse_group_query_attention(b: Builder, node: Node) -> Outcome:
         # ONNX Runtime may wrap an fp16 kernel in casts, and it would no longer run in place.
-        if node[0].dtype != F32 or options.arithmetic == "fp16":
+        if node[0].dtype != F32 or options.precision == "fp16":
             return Declined("on the CPU it needs --precision fp32")
         keys, values = cache_read(node[1]), cache_read(node[2])
         if not keys or not values:

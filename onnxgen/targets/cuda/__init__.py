@@ -14,6 +14,7 @@ from onnxgen.targets.tiny_values import keep_small_softplus
 
 def backend(options: CompileOptions) -> Backend:
     return Backend(
+        default_precision="source",
         # The release whose kernels `legalize` lists. Older ones leave many nodes to the CPU.
         oldest_release=(1, 32),
         lost_kernels=LOST_ON_CUDA,

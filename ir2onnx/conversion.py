@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import asdict, dataclass, replace
@@ -14,8 +13,8 @@ from typing import Any
 import numpy as np
 import onnx
 
+from ir2onnx.advice import cache_hints, speed_hints, warn_of_quantize
 from ir2onnx.error_handling import place_of
-from ir2onnx.formatting import bytes_text
 from ir2onnx.metadata import write_metadata
 from ir2onnx.options import Settings
 from ir2onnx.output_files import check_output
@@ -23,7 +22,7 @@ from ir2onnx.progress import Progress, silent
 from ir2onnx.sources.frontends import OpenSource, open_source
 from ir2onnx.sources.functions import check_shared_states, function_paths
 from irsource.errors import Diagnostics, SourceError
-from irsource.frontend import Port, Program
+from irsource.frontend import Port
 from irsource.gc_tuning import rare_collections
 from irsource.paths import NOT_UTF8, native_path
 from onnxgen.analysis.input_sizes import equal_input_sizes
@@ -34,8 +33,6 @@ from onnxgen.output import data_file
 from onnxgen.output.data_file import data_path
 from onnxgen.output.writer import write_together
 from onnxgen.targets.releases import release_text, requirement_of
-
-_LARGE_CACHE_BYTES = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -77,6 +74,7 @@ def compile_source(
         outputs = source.lower(builder)
     progress("optimising")
     compiled = compile_graph(builder, outputs, options)
+    warn_of_quantize(compiled, options, diagnostics)
     _add_defaults(compiled.model.graph, source.interface.inputs)
     return compiled
 
@@ -154,18 +152,10 @@ def convert_source(
         sizes=source.freed.described() if source.freed else [],
         fusions=dict(compiled.fusions),
         weights=asdict(compiled.packing),
-        hints=[*compiled.hints, *_cache_hints(program, compiled, options)],
+        hints=[*speed_hints(compiled), *cache_hints(program, compiled, options)],
         runtime=_runtime(compiled),
         decisions=[decision for result in results for decision in _decisions(result)],
     )
-
-
-def _cache_hints(program: Program, compiled: Compiled, options: CompileOptions) -> list[str]:
-    states = [port for port in program.interface.inputs if port.kind == "state"]
-    size = sum(math.prod(n or 0 for n in port.shape) * port.dtype.itemsize for port in states)
-    if options.split_states or size < _LARGE_CACHE_BYTES or "attention" not in compiled.fusions:
-        return []
-    return [f"each run copies {bytes_text(size)} of states; --split-states writes them in place"]
 
 
 @rare_collections()

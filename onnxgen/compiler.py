@@ -14,7 +14,7 @@ from onnxgen.options import CompileOptions, Precision
 from onnxgen.output.export import Export, export
 from onnxgen.passes.integer.stage import FUSION
 from onnxgen.passes.states.parts import Ports
-from onnxgen.passes.weights.report import Packing
+from onnxgen.passes.weights.report import Gain, Packing
 from onnxgen.pipeline import transform
 from onnxgen.rewriting.driver import Decision, Rewrite, Rewriter
 from onnxgen.semantics.operators import FUSIONS, without_domain
@@ -26,7 +26,8 @@ class Compiled(Export):
     """An exported model, and what the passes did to it.
 
     `fusions` counts the fused operators in it by kind. `decisions` is for --explain, and
-    `rewrites` lists what the optimizer did, in the order that `rewrite_limit` counts.
+    `rewrites` lists what the optimizer did, in the order that `rewrite_limit` counts. `gains` are
+    what other options could improve. `int8_growth` is None unless int8 changed some weights.
     """
 
     opset: int
@@ -35,7 +36,8 @@ class Compiled(Export):
     rewrites: list[Rewrite]
     split_states: list[SplitState]
     packing: Packing
-    hints: list[str]
+    gains: set[Gain]
+    int8_growth: float | None
     precision: Precision
     backend: Backend
 
@@ -64,7 +66,8 @@ def compile_graph(b: Builder, outputs: Mapping[str, Value], options: CompileOpti
         rewriter.rewrites,
         states,
         done.packing,
-        done.hints,
+        done.gains,
+        done.int8_growth,
         done.precision,
         done.backend,
     )

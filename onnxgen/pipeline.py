@@ -47,7 +47,7 @@ PRINT_AFTER = "IR2ONNX_PRINT_AFTER"
 
 FUSED_OPSET = 23
 
-BACKENDS: dict[Target, Callable[[CompileOptions], Backend]] = {
+BACKENDS: dict[Target, Callable[[CompileOptions, bool], Backend]] = {
     "portable": portable.backend,
     "cpu": cpu.backend,
     "cuda": cuda.backend,
@@ -68,7 +68,8 @@ class Compilation:
     opset: int = WORKING_OPSET
     integers: integer.Selected = field(default_factory=integer.Selected)
     packing: report.Packing = field(default_factory=report.Packing)
-    hints: list[str] = field(default_factory=list)
+    gains: set[report.Gain] = field(default_factory=set)
+    int8_growth: float | None = None
 
     @property
     def b(self) -> Builder:
@@ -84,7 +85,7 @@ class Compilation:
 
     @property
     def quantizes(self) -> bool:
-        return self.options.quantize is not None and self.backend.runs_int8
+        return _asks_for_int8(self.options) and self.backend.runs_int8
 
     def optimize(self, *rounds: Sequence[Rule]) -> None:
         """Run each round of rules to a fixed point, then CSE. --no-optimize skips them."""
@@ -138,7 +139,7 @@ def select_integer_kernels(c: Compilation) -> None:
     if c.quantizes:
         c.integers = integer.select_integer_kernels(c.rewriter)
     elif c.backend.runs_int8 and integer.would_gain(c.b.main):
-        c.hints.append(integer.HINT)
+        c.gains.add("integer_kernels")
 
 
 def fuse(c: Compilation) -> None:
@@ -197,18 +198,12 @@ def narrow(c: Compilation) -> None:
 
 def pack_weights(c: Compilation) -> None:
     """Give compressed weights to packed kernels, apply --quantize, and expand what is left."""
-    options, backend = c.options, c.backend
-    if not options.quantize and backend.runs_int8 and not options.expand_weights:
-        c.hints = c.hints or report.hints(c.b.main, backend.block_kernels is not None)
-    c.packing = weights.lower_weights(
-        c.rewriter, options, c.block_kernels, c.quantizes, backend.gathers_stored_rows, c.integers
+    backend = c.backend
+    if not c.quantizes and backend.runs_int8 and not c.options.expand_weights:
+        c.gains |= report.possible_gains(c.b.main)
+    c.packing, c.int8_growth = weights.lower_weights(
+        c.rewriter, c.options, c.block_kernels, c.quantizes, backend.gathers_stored_rows, c.integers
     )
-    if options.quantize and not c.quantizes:
-        c.b.diagnostics.warn(
-            "--quantize int8 was not applied: "
-            f"the {c.options.target} provider cannot run its operators",
-            hint="use --precision fp16 for this target, or --target cpu",
-        )
 
 
 def legalize(c: Compilation) -> None:
@@ -255,7 +250,11 @@ LOWERED_BY = {
 
 
 def backend_of(options: CompileOptions) -> Backend:
-    return BACKENDS[options.target](options)
+    return BACKENDS[options.target](options, _asks_for_int8(options))
+
+
+def _asks_for_int8(options: CompileOptions) -> bool:
+    return options.quantize == "int8"
 
 
 def transform(rewriter: Rewriter, options: CompileOptions, ports: Ports) -> Compilation:

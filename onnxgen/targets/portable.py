@@ -10,7 +10,7 @@ from onnxgen.targets.backend import Backend
 from onnxgen.targets.cpu.transposes import transpose_by_fast_kernels
 
 
-def backend(options: CompileOptions) -> Backend:
+def backend(options: CompileOptions, int8: bool) -> Backend:
     return Backend(
         cache_kernels=lambda ports: [[skip_hidden_keys]],
         tuning=[[transpose_by_fast_kernels, layout.cast_into_output]],

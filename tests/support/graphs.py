@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import onnxruntime
 
+from ir2onnx.advice import speed_hints, warn_of_quantize
 from onnxgen.building.builder import Builder
 from onnxgen.compiler import compile_graph
 from onnxgen.options import CompileOptions
@@ -22,6 +23,8 @@ class Model:
 
     def __init__(self, b, outputs, **options):
         self.compiled = compile_graph(b, outputs, CompileOptions(**options))
+        warn_of_quantize(self.compiled, CompileOptions(**options), b.diagnostics)
+        self.hints = list(speed_hints(self.compiled))
         self.warnings = [warning.message for warning in b.diagnostics.warnings]
         self.ops = Counter(
             node.op.rpartition(".")[2] for node in b.main.walk() if not node.output.is_constant

@@ -18,7 +18,6 @@ from onnxgen.rewriting.rules import Declined, rule
 from onnxgen.semantics.quantization import QUANTIZATION_OPS, QUANTIZE
 
 FUSION = "integer_layer"
-HINT = "--quantize int8 would run the quantized layers in integer kernels, to within one level"
 _MARKS = QUANTIZATION_OPS | {"ConvInteger", "MatMulInteger"}
 # With fewer multiplications than this, a model is quick whatever the flags.
 LEAST_HINTED_WORK = 1 << 22

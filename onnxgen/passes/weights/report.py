@@ -1,8 +1,9 @@
-"""What became of a model's weights, and which flag would serve them better."""
+"""What became of a model's weights, and which other forms would serve them better."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Literal
 
 from onnxgen.ir import dims as d
 from onnxgen.ir.dtypes import F32
@@ -12,6 +13,7 @@ from onnxgen.passes.weights.matrices import code_bits
 from onnxgen.passes.weights.selection import FEW_ROWS, is_decoder
 from onnxgen.semantics.compression import COMPRESSED, PACKED_BITS
 
+Gain = Literal["integer_kernels", "packed_weights", "int8_weights"]
 # With fewer weights than this, a model is quick and small whatever the flags.
 LEAST_HINTED_WEIGHTS = 1 << 24
 
@@ -49,8 +51,8 @@ def _bytes_in_memory(weight: Value) -> int:
     return weight.nbytes // weight.dtype.itemsize * 4 if is_widened else weight.nbytes
 
 
-def hints(graph: Graph, has_block_kernels: bool) -> list[str]:
-    """The one flag that would help most, for a model on the CPU without --quantize."""
+def possible_gains(graph: Graph) -> set[Gain]:
+    """Find whether many weights could stay packed, or would be read faster as int8."""
     decoder, packable, streamed = is_decoder(graph), 0, 0
     for node in graph.walk():
         if node.op not in ("Conv", "Gemm") or not (node[1].is_constant and node[1].is_static):
@@ -60,11 +62,5 @@ def hints(graph: Graph, has_block_kernels: bool) -> list[str]:
             has_few_rows = d.at_most(node[0].size, FEW_ROWS * node[0].dims[1])
             streamed += size * (decoder or has_few_rows)
             packable += size * (code_bits(node[1]) == 4 or (decoder and code_bits(node[1]) == 8))
-    if packable >= LEAST_HINTED_WEIGHTS and not has_block_kernels:
-        return ["--target cpu or cuda would keep the quantized weights packed in memory"]
-    if streamed >= LEAST_HINTED_WEIGHTS:
-        flags = "--quantize int8" if has_block_kernels else "--target cpu --quantize int8"
-        return [
-            f"{flags} would be 2 to 4 times as fast for each token, at a small loss of accuracy"
-        ]
-    return []
+    weights: dict[Gain, int] = {"packed_weights": packable, "int8_weights": streamed}
+    return {gain for gain, count in weights.items() if count >= LEAST_HINTED_WEIGHTS}

@@ -8,7 +8,7 @@ from onnxgen.targets.backend import Backend
 from onnxgen.targets.coreml import legalize
 
 
-def backend(options: CompileOptions) -> Backend:
+def backend(options: CompileOptions, int8: bool) -> Backend:
     return Backend(
         default_precision="source",
         lacks_fused_ops="the Core ML provider has no such operator",

@@ -29,9 +29,9 @@ from onnxgen.targets.cpu.group_query_attention import group_query_attention
 from onnxgen.targets.cpu.transposes import transpose_by_fast_kernels
 
 
-def backend(options: CompileOptions) -> Backend:
+def backend(options: CompileOptions, int8: bool) -> Backend:
     # The deferred bias is computed at load from float weights, which fp16 and int8 do not keep.
-    keeps_float_weights = options.precision != "fp16" and not options.quantize
+    keeps_float_weights = options.precision != "fp16" and not int8
     return Backend(
         attention_fusion=fuse_attention_for_cpu,
         before_layers=[[*CANONICAL, *stft.RULES]],
@@ -42,12 +42,15 @@ def backend(options: CompileOptions) -> Backend:
         block_kernels=BlockKernels(
             dtype=F32, takes_bias=True, is_fast_at_8_bits=False, gathers=True
         ),
-        tuning=[*_nchwc_rounds(options), [transpose_by_fast_kernels, layout.cast_into_output]],
+        tuning=[
+            *_nchwc_rounds(options, int8),
+            [transpose_by_fast_kernels, layout.cast_into_output],
+        ],
         late_fusions=decoder_steps.ROUNDS if options.split_states else [],
     )
 
 
-def _nchwc_rounds(options: CompileOptions) -> Rounds:
+def _nchwc_rounds(options: CompileOptions, int8: bool) -> Rounds:
     """Move layers onto the NCHWc convolution kernel, which exists only for fp32."""
     if options.precision == "fp16":
         return []
@@ -57,7 +60,7 @@ def _nchwc_rounds(options: CompileOptions) -> Rounds:
         [channel_padding.pad_channels],
         [nchwc.convolve_parts_apart, *images.BEFORE_ENLARGING],
     ]
-    if not options.quantize:  # Quantization takes matrix products only.
+    if not int8:  # Quantization takes matrix products only.
         rounds[1].append(feed_forward.between_convolutions)
         rounds.append([feed_forward.as_convolutions, layout.merge_reshapes])
     return rounds

@@ -12,7 +12,7 @@ from onnxgen.targets.opsets import LOST_ON_CUDA
 from onnxgen.targets.tiny_values import keep_small_softplus
 
 
-def backend(options: CompileOptions) -> Backend:
+def backend(options: CompileOptions, int8: bool) -> Backend:
     return Backend(
         default_precision="source",
         # The release whose kernels `legalize` lists. Older ones leave many nodes to the CPU.

@@ -197,7 +197,7 @@ def test_a_large_quantized_network_gets_a_hint():
     def hints(channels, **options):
         w, x = codes(np.int8, channels, channels, 3, 3), codes(np.uint8, 1, channels, 20, 20)
         text = program_text(layer("qnn.conv2d(%x, %w, 0, 0, 1f, 1f)"), x=x, w=w)
-        return convert(text, {"w": w}, **options).compiled.hints
+        return convert(text, {"w": w}, **options).hints
 
     assert "--quantize int8" in hints(48)[0]
     assert hints(4) == hints(48, quantize="int8") == hints(48, target="cuda") == []

@@ -80,7 +80,7 @@ def test_expand_weights_leaves_a_mask_to_the_runtime():
 def test_the_hint_names_the_flag_that_helps(monkeypatch, rows, options, advice):
     monkeypatch.setattr(report, "LEAST_HINTED_WEIGHTS", 1 << 14)
     w = Quantized((64, 256), (64, 8))
-    hints = build(lambda b, x: linear(b, x, w(b)), normal(rows, 256), **options).compiled.hints
+    hints = build(lambda b, x: linear(b, x, w(b)), normal(rows, 256), **options).hints
     assert [hint.startswith(advice or "") for hint in hints] == [True] * bool(advice)
 
 

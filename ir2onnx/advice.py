@@ -1,0 +1,60 @@
+"""Words the compiler's findings as hints and warnings about flags."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+
+from ir2onnx.formatting import bytes_text
+from irsource.errors import Diagnostics
+from irsource.frontend import Program
+from onnxgen.compiler import Compiled
+from onnxgen.options import CompileOptions
+from onnxgen.passes.weights.to_int8 import LEAST_ELEMENTS
+
+_LARGE_CACHE_BYTES = 1 << 20
+# Scales and zero points add a little to any file.
+_NOTICEABLE_GROWTH = 1.02
+
+
+def speed_hints(compiled: Compiled) -> Iterator[str]:
+    """Name the one flag that would help most, if there is one."""
+    has_blocks = compiled.backend.block_kernels is not None
+    if "integer_kernels" in compiled.gains:
+        yield "--quantize int8 would run the quantized layers in integer kernels, to within a step"
+    elif "packed_weights" in compiled.gains and not has_blocks:
+        yield "--target cpu or cuda would keep the quantized weights packed in memory"
+    elif "int8_weights" in compiled.gains:
+        flags = "--quantize int8" if has_blocks else "--target cpu --quantize int8"
+        yield f"{flags} would be 2 to 4 times as fast for each token, at a small loss of accuracy"
+
+
+def cache_hints(program: Program, compiled: Compiled, options: CompileOptions) -> list[str]:
+    states = [port for port in program.interface.inputs if port.kind == "state"]
+    size = sum(math.prod(n or 0 for n in port.shape) * port.dtype.itemsize for port in states)
+    if options.split_states or size < _LARGE_CACHE_BYTES or "attention" not in compiled.fusions:
+        return []
+    return [f"each run copies {bytes_text(size)} of states; --split-states writes them in place"]
+
+
+def warn_of_quantize(compiled: Compiled, options: CompileOptions, diagnostics: Diagnostics) -> None:
+    """Warn if --quantize had no effect, or made the file larger."""
+    backend, growth = compiled.backend, compiled.int8_growth
+    if options.quantize and not backend.runs_int8:
+        diagnostics.warn(
+            "--quantize int8 was not applied: "
+            f"the {options.target} provider cannot run its operators",
+            hint="use --precision fp16 for this target, or --target cpu",
+        )
+    elif options.quantize and growth is None:
+        diagnostics.warn(
+            "--quantize int8 changed nothing: it applies to matrix products with a constant "
+            f"weight of at least {LEAST_ELEMENTS} elements, and the model has none"
+        )
+    elif growth and growth > _NOTICEABLE_GROWTH:
+        diagnostics.warn(
+            f"--quantize int8 makes the file larger, by {growth - 1:.0%}: the integer "
+            "kernels need 8 bits and a scale for weights that the source stores in less",
+            hint="leave the flag out for the smallest file"
+            + ("" if backend.block_kernels else "; --target cpu keeps 4-bit blocks as they are"),
+        )

@@ -60,7 +60,7 @@ def group_query_attention(ports: Ports, options: CompileOptions) -> Rule:
         if not keys or not values:
             return Declined("its keys and values are not slices of a state that it writes to")
         parts = [part for read in (keys, values) if (part := _sole_part(b, ports, read))]
-        if len(parts) < 2 or parts[0] is parts[1]:
+        if len(parts) < 2:
             return Declined("its cache is written twice, or something else reads it")
         if declined := _objection(node, keys, values):
             return declined
@@ -89,7 +89,7 @@ def _objection(node: Node, keys: CacheRead, values: CacheRead) -> Declined | Non
         return Declined(f"keys and values need one head size that is a multiple of {HEAD_MULTIPLE}")
     if batch != 1 and length != 1:
         return Declined("the kernel takes several tokens only for a batch of 1")
-    if values.write[2] is not positions or values.stop != keys.stop:
+    if values.write[2] is not positions:
         return Declined("its keys and values are not at the same positions")
     updates = {read.write[1].dims[read.write.attrs["axis"]] for read in (keys, values)}
     if updates | {positions.dims[0]} != {length}:

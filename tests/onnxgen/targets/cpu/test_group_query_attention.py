@@ -5,8 +5,9 @@ import onnxruntime
 import pytest
 
 import ir2onnx
-from tests.support.decoders import Decoder
+from tests.support.decoders import Decoder, _Text
 from tests.support.front import saved
+from tests.support.graphs import normal
 
 
 class QuantizedDecoder(Decoder):
@@ -111,3 +112,65 @@ def test_rows_may_be_skipped_in_place(tmp_path, monkeypatch):
     for start in 0, 5, 9:
         feeds = decoder.feeds(start, 1)
         np.testing.assert_allclose(ours(feeds)["logits"], reference(feeds)["logits"], atol=2e-4)
+
+
+def cached_attention(
+    batch=1, queries=1, new=1, widths=(8, 8), starts=("at", "at"), also=None, element="fp32"
+):
+    """One attention over two caches of 6 rows, and feeds for it."""
+    t = _Text(element)
+    shapes = {"q": [batch, 2, queries, widths[0]], "mask": [1, 1, queries, 6]}
+    inputs, read, outputs = [], [], ["y"]
+    for name, width, start in zip("kv", widths, starts, strict=True):
+        cache, sizes = f"{name}_cache", [batch, 2, 6, width]
+        shapes[name] = [batch, 2, new, width]
+        inputs.append(f"state<{t.type(sizes)}> {cache}")
+        old = t.op("read_state", sizes, input=cache)
+        bounds = t.bounds(sizes, {2: (start, t.op("add", [1], "int32", x=start, y=new))})
+        read.append(last := t.op("slice_update", sizes, x=old, update=name, **bounds))
+        if also == "read":
+            outputs.append(t.op("relu", sizes, x=old))
+        elif also == "write":
+            last = t.op("slice_update", sizes, x=last, update=t.weight(*shapes[name]), **bounds)
+        t.lines.append(f"write_state(data = {last}, input = {cache});")
+    operands = {"query": "q", "key": read[0], "value": read[1], "attn_mask": "mask"}
+    t.op("scaled_dot_product_attention", [batch, 2, queries, widths[1]], result="y", **operands)
+    feeds = {name: t.floats(normal(*shape, seed=ord(name[0]))) for name, shape in shapes.items()}
+    inputs += [f"{t.type(shape)} {name}" for name, shape in shapes.items()]
+    for position, name in enumerate(dict.fromkeys(starts), 2):
+        inputs.append(f"tensor<int32, [1]> {name}")
+        feeds[name] = np.int32([position])
+    body = "\n".join(t.lines)
+    function = f"func main<ios18>({', '.join(inputs)}) {{\n{body}\n}} -> ({', '.join(outputs)});"
+    return f"program(1.3)\n{{\n{function}\n}}\n", feeds
+
+
+NEAR_MISSES = {
+    "none": ({}, None),
+    "the old cache is read": ({"also": "read"}, None),
+    "the cache is written again": ({"also": "write"}, None),
+    "wider values": ({"widths": (8, 16)}, None),
+    "an odd head size": ({"widths": (12, 12)}, None),
+    "a batch of prompts": ({"batch": 2, "queries": 2, "new": 2}, None),
+    "values at other positions": ({"starts": ("at", "other")}, None),
+    "more queries than new keys": ({"queries": 2}, None),
+    "an fp16 source": ({"element": "fp16"}, "source"),
+    "narrowed to fp16": ({}, "fp16"),
+}
+
+
+@pytest.mark.parametrize("name", NEAR_MISSES)
+def test_what_the_kernel_cannot_compute_is_left(tmp_path, monkeypatch, name):
+    monkeypatch.chdir(tmp_path)
+    form, precision = NEAR_MISSES[name]
+    text, feeds = cached_attention(**form)
+    source = saved("model.mil", text)
+    model = ir2onnx.convert(source, "m.onnx", target="cpu", split_states=True, precision=precision)
+    assert any(node.op_type == "GroupQueryAttention" for node in model.graph.node) == (
+        name == "none"
+    )
+    ours, reference = ir2onnx.load("m.onnx", threads=1), ir2onnx.load(source, "reference")
+    for _ in range(2):
+        got, expected = (session(feeds) | session.state for session in (ours, reference))
+        for key in expected:
+            np.testing.assert_allclose(got[key], expected[key], atol=2e-2 if precision else 1e-5)

@@ -135,6 +135,12 @@ def convert_source(
     except OSError as error:
         error.filename = str(output)  # Rather than the draft beside it.
         raise
+    if files[-1] not in (*paths, data_path(output)):
+        diagnostics.warn(
+            f"{data_path(output)} is in use by another model or program, so it was kept, "
+            f"and the new weights are in {files[-1]}",
+            hint="ship that file with the model",
+        )
     program, compiled = source.program, results[0]
     graph = compiled.model.graph
     return Conversion(

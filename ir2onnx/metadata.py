@@ -15,6 +15,7 @@ from irsource.errors import SourceError
 from irsource.frontend import Interface, Port, Program, state_output
 from irsource.split_states import SplitState
 from onnxgen.options import CompileOptions
+from onnxgen.output import data_file
 
 KEY = "ir2onnx"
 # Only a model with split states has version 2: a reader of version 1 would take them for others.
@@ -31,6 +32,8 @@ class ModelInfo:
     split: tuple[SplitState, ...] = ()
     # The file of each function that shares this one's weights and states.
     siblings: Mapping[str, str] = field(default_factory=dict)
+    # What the files of one conversion have in common.
+    group: str = ""
     # The keywords that would make the model again. None if ir2onnx did not make it.
     options: Mapping[str, Any] | None = None
 
@@ -144,6 +147,7 @@ def read_metadata(
             str(document.get("function", "")),
             split,
             siblings,
+            properties.get(data_file.GROUP_KEY) or properties.get(data_file.KEY, ""),
             _options(document, interface),
         )
     except (ValueError, LookupError, TypeError, OverflowError, RecursionError) as error:

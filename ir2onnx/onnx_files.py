@@ -60,15 +60,3 @@ def nodes_in(graph: onnx.GraphProto) -> Iterator[onnx.NodeProto]:
 def shape_of(value: onnx.ValueInfoProto) -> tuple[int | None, ...]:
     sizes = value.type.tensor_type.shape.dim
     return tuple(size.dim_value if size.HasField("dim_value") else None for size in sizes)
-
-
-def external_extents(graph: onnx.GraphProto) -> dict[str, tuple[int, int]]:
-    """For each data file, the first and the last offset that the graph reads."""
-    extents: dict[str, tuple[int, int]] = {}
-    for tensor in graph.initializer:
-        entries = {entry.key: entry.value for entry in tensor.external_data}
-        with suppress(KeyError, ValueError):
-            name, start = entries["location"], int(entries.get("offset", 0))
-            first, last = extents.get(name, (start, start))
-            extents[name] = min(first, start), max(last, start + int(entries.get("length", 0)))
-    return extents

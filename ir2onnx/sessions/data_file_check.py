@@ -7,7 +7,7 @@ from pathlib import Path
 
 from ir2onnx import metadata
 from irsource.errors import SourceError
-from onnxgen.output.data_file import HEADER_BYTES, KEY, stored_digest
+from onnxgen.output.data_file import HEADER_BYTES, KEY, external_extents, stored_digest
 
 _HINT = (
     "a model and its data file belong together, and the data file must keep its name; "
@@ -31,7 +31,7 @@ def check_loaded_pair(path: Path, properties: Mapping[str, str]) -> None:
 
 def check_pair(path: Path) -> None:
     """The full check, from the locations and offsets of the model's tensors."""
-    from ir2onnx.onnx_files import external_extents, load_model
+    from ir2onnx.onnx_files import load_model
 
     model = load_model(path)
     properties = {entry.key: entry.value for entry in model.metadata_props}

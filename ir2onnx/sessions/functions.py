@@ -103,10 +103,15 @@ def open_functions(
                     hint="keep the files of one conversion in one folder, under their names",
                 )
             runner = opened(file, Settings.of({}), diagnostics)
-            if (runner.function, runner.siblings) != (name, first.siblings):
+            if (runner.function, runner.siblings, runner.group) != (
+                name,
+                first.siblings,
+                first.group,
+            ):
                 raise SourceError(
                     f"{file} was not converted together with {first.model}",
-                    hint="convert the functions again, in one command",
+                    hint="if it was converted again since, load it again; "
+                    "otherwise convert the functions again, in one command",
                 )
             return runner
 

@@ -45,6 +45,7 @@ class Runner:
     function: str = ""
     split: Sequence[SplitState] = ()
     siblings: Mapping[str, str] = field(default_factory=dict)
+    group: str = ""
     _carrying: bool = False
 
     @property
@@ -156,7 +157,12 @@ def started_runner(started: Started, info: ModelInfo) -> Runner:
     in_place = [part.input for state in info.split for part in state.parts if part.in_place]
     engine = started.engine(names, in_place)
     return Runner(
-        engine, info.interface, function=info.function, split=info.split, siblings=info.siblings
+        engine,
+        info.interface,
+        function=info.function,
+        split=info.split,
+        siblings=info.siblings,
+        group=info.group,
     )
 
 

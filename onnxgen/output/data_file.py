@@ -12,14 +12,19 @@ import mmap
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
-from typing import BinaryIO
+from typing import TYPE_CHECKING, BinaryIO
 
 import numpy as np
 
 from irsource.arrays import Array
 
+if TYPE_CHECKING:
+    import onnx
+
 # The metadata entry: the digest, a space, and the name of the data file.
 KEY = "ir2onnx.data"
+# The metadata entry that the functions of one conversion share: a digest of all their models.
+GROUP_KEY = "ir2onnx.functions"
 HEADER_BYTES = 64
 CHUNK_BYTES = 16 << 20
 PAGE_BYTES = 4096
@@ -40,6 +45,18 @@ def stored_digest(path: Path) -> str | None:
             if header.startswith(_MAGIC):
                 return header[len(_MAGIC) :].decode("ascii")
     return None
+
+
+def external_extents(graph: onnx.GraphProto) -> dict[str, tuple[int, int]]:
+    """For each data file, the first and the last offset that the graph reads."""
+    extents: dict[str, tuple[int, int]] = {}
+    for tensor in graph.initializer:
+        entries = {entry.key: entry.value for entry in tensor.external_data}
+        with suppress(KeyError, ValueError):
+            name, start = entries["location"], int(entries.get("offset", 0))
+            first, last = extents.get(name, (start, start))
+            extents[name] = min(first, start), max(last, start + int(entries.get("length", 0)))
+    return extents
 
 
 class DataFile:

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
+import mmap
 import os
 import secrets
 import shutil
-import sys
-import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -15,9 +14,11 @@ import onnx
 from google.protobuf.message import DecodeError
 
 from irsource.errors import SourceError
-from onnxgen.output.data_file import data_path
+from onnxgen.output.data_file import KEY, data_path, external_extents, stored_digest
 
 _LOCK_SECONDS = 60
+# A serialized model starts with the tag of its IR version.
+_MODEL_START = b"\x08"
 
 
 @contextmanager
@@ -31,119 +32,116 @@ def staging_folder(parent: Path) -> Iterator[Path]:
         shutil.rmtree(folder, ignore_errors=True)
 
 
-def sync_files(paths: Iterable[Path]) -> None:
-    """Otherwise a power cut after the rename can leave an empty file in place of the old one."""
-    for path in paths:
-        with path.open("r+b") as stream:
+def publish_single(draft: Path, path: Path, sync: bool) -> None:
+    """Move a model without a data file into place."""
+    with _dropping_unread_data(path.parent, _own_data_files(path)):
+        _move(draft, path, sync)
+
+
+def publish_with_data(data: Path, models: Mapping[Path, onnx.ModelProto], sync: bool) -> Path:
+    """Move the staged `data` and the models that read it into place. Returns the data file.
+
+    An app may open a model between any two renames. So where a data file of the usual name
+    exists, the models first read a spare one that is named after its digest. They move on to the
+    usual name unless another model still reads the old weights under it.
+    """
+    first = next(iter(models))
+    usual, digest = data_path(first), stored_digest(data) or ""
+    spare = first.with_name(f"{first.name}.{digest[:12]}.data")
+
+    def install(target: Path) -> Path:
+        link, draft = data.with_name(".link"), data.with_name(".draft")
+        try:
+            os.link(data, link)
+        except OSError:  # The file system has no hard links.
+            shutil.copyfile(data, link)
+        _move(link, target, sync)
+        for path, model in models.items():
+            _point_at(model, digest, target.name)
+            draft.write_bytes(model.SerializeToString(deterministic=True))
+            _move(draft, path, sync)
+        return target
+
+    with _dropping_unread_data(first.parent, {spare}) as suspects:
+        suspects |= _own_data_files(first)
+        if not usual.exists():
+            suspects.add(usual)
+            return install(usual)
+        install(spare)
+        if not _is_read(usual):
+            suspects.add(usual)
+            with suppress(PermissionError):  # Windows refuses while the old file is mapped.
+                return install(usual)
+        return spare
+
+
+def _move(draft: Path, path: Path, sync: bool) -> None:
+    if sync:  # Otherwise a power cut can leave an empty file in place of the old one.
+        with draft.open("r+b") as stream:
             os.fsync(stream.fileno())
+    draft.replace(path)
 
 
-def point_at(model: onnx.ModelProto, location: str) -> None:
+def _point_at(model: onnx.ModelProto, digest: str, name: str) -> None:
     for tensor in model.graph.initializer:
         if tensor.external_data:
-            tensor.external_data[0].value = location
+            tensor.external_data[0].value = name
+    properties = {entry.key: entry.value for entry in model.metadata_props}
+    onnx.helper.set_model_props(model, properties | {KEY: f"{digest} {name}"})
 
 
-def publish_single(stage: Path, path: Path) -> None:
-    """Move a model without a data file out of `stage`. The data file of the old one goes too."""
-    with _locked(path.parent):
-        is_stale = _reads_own_data_file(path)
-        (stage / path.name).replace(path)
-        if is_stale:
-            with suppress(OSError):
-                data_path(path).unlink()
+def _model_naming(path: Path, text: str) -> onnx.ModelProto | None:
+    """The model in `path`, whatever the file is called, if `text` occurs in it."""
+    with suppress(OSError, ValueError, DecodeError):
+        if path.is_file() and path.stat().st_size <= onnx.checker.MAXIMUM_PROTOBUF:
+            with (
+                path.open("rb") as stream,
+                mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) as content,
+            ):
+                if content[:1] == _MODEL_START and content.find(text.encode()) >= 0:
+                    return onnx.load(path, format="protobuf", load_external_data=False)
+    return None
 
 
-def publish_with_data(stage: Path, models: Mapping[Path, onnx.ModelProto], data: Path) -> None:
-    """Move models, and the data file that they all read, out of `stage`.
-
-    That takes several renames, and an app may open a model between any two. So each old model
-    is first replaced by a stand-in that reads the new weights under a spare name. Then the data
-    file is replaced, and last the stand-ins.
-    """
-    staged_data, spare = stage / data.name, data.with_name(f"{stage.name}.data")
-    with _locked(data.parent):
-        backups: dict[Path, Path] = {}
-        try:
-            for index, path in enumerate(filter(Path.exists, models)):
-                if not index:
-                    _link(staged_data, spare)
-                backup, stand_in = stage / f".old-{index}", stage / f".stand-in-{index}"
-                _link(path, backup)
-                backups[path] = backup
-                point_at(models[path], spare.name)
-                stand_in.write_bytes(models[path].SerializeToString(deterministic=True))
-                stand_in.replace(path)
-            _replace_data(staged_data, data)
-            for path in models:
-                (stage / path.name).replace(path)
-        finally:
-            # After a failure or an interrupt, keep whichever models match the data file in place.
-            new = {path: stage / path.name for path in models}
-            for path, source in (backups if staged_data.exists() else new).items():
-                if source.exists():
-                    source.replace(path)
-            spare.unlink(missing_ok=True)
+def _own_data_files(path: Path) -> set[Path]:
+    """The data file that we wrote for the model now at `path`. Any other is left alone."""
+    model = _model_naming(path, path.name)
+    if model is None or model.producer_name != "ir2onnx":
+        return set()
+    names = (Path(name).name for name in external_extents(model.graph))
+    return {path.with_name(name) for name in names if name.startswith(f"{path.name}.")}
 
 
-def _replace_data(staged: Path, data: Path) -> None:
-    try:
-        staged.replace(data)
-    except PermissionError as error:  # Windows refuses while the old file is mapped.
-        raise SourceError(
-            f"cannot replace {data}: {error.strerror}; the earlier model is unchanged",
-            hint="close any program that has the model loaded, or give the output another name",
-        ) from None
-
-
-def _link(source: Path, target: Path) -> None:
-    try:
-        os.link(source, target)
-    except OSError:  # The file system has no hard links.
-        shutil.copyfile(source, target)
-
-
-def _reads_own_data_file(path: Path) -> bool:
-    """Whether `path` is a model of ours that reads PATH.data. Any other data file is left alone."""
-    if not data_path(path).is_file():
-        return False
-    try:
-        model = onnx.load(path, format="protobuf", load_external_data=False)
-    except (OSError, DecodeError):
-        return False
-    return model.producer_name == "ir2onnx" and any(
-        (entry.key, entry.value) == ("location", data_path(path).name)
-        for tensor in model.graph.initializer
-        for entry in tensor.external_data
-    )
+def _is_read(data: Path) -> bool:
+    """Whether any model in the folder has its weights in `data`."""
+    for path in data.parent.iterdir():
+        model = _model_naming(path, ".data")
+        names = external_extents(model.graph) if model else {}
+        if data.name.casefold() in (Path(name).name.casefold() for name in names):
+            return True
+    return False
 
 
 @contextmanager
-def _locked(folder: Path) -> Iterator[None]:
-    """One writer at a time renames files in `folder`. Even a crash leaves no lock file behind."""
-    handle = None
-    try:
-        if sys.platform == "win32":
-            flags = os.O_CREAT | os.O_EXCL | os.O_WRONLY | os.O_TEMPORARY
-            deadline = time.monotonic() + _LOCK_SECONDS
-            while handle is None:
-                try:
-                    handle = os.open(folder / ".ir2onnx.lock", flags)
-                except (FileExistsError, PermissionError):  # The latter while it is being deleted.
-                    if time.monotonic() > deadline:
-                        raise SourceError(
-                            f"another conversion is writing to {folder}",
-                            hint="if none is running, delete .ir2onnx.lock there",
-                        ) from None
-                    time.sleep(0.05)
-        else:
-            import fcntl
+def _dropping_unread_data(folder: Path, suspects: set[Path]) -> Iterator[set[Path]]:
+    """Lock the folder, and at the end delete those of the `suspects` that no model reads."""
+    if not suspects:
+        yield suspects
+        return
+    from filelock import SoftFileLock, Timeout
 
-            # Some network file systems cannot lock a folder. The digest still shows a mismatch.
-            with suppress(OSError):
-                handle = os.open(folder, os.O_RDONLY)
-                fcntl.flock(handle, fcntl.LOCK_EX)
-        yield
-    finally:
-        if handle is not None:
-            os.close(handle)
+    lock = folder / ".ir2onnx.lock"
+    try:
+        with SoftFileLock(lock, timeout=_LOCK_SECONDS):
+            try:
+                yield suspects
+            finally:
+                for data in suspects:
+                    if data.exists() and not _is_read(data):
+                        with suppress(OSError):
+                            data.unlink()
+    except Timeout:
+        raise SourceError(
+            f"another conversion is writing to {folder}",
+            hint=f"if none is running, delete {lock.name} there",
+        ) from None

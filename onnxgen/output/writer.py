@@ -16,7 +16,7 @@ from irsource.weights import Weight
 from onnxgen.output import data_file
 from onnxgen.output.data_file import DataFile, data_path
 from onnxgen.output.export import Export
-from onnxgen.output.publish import publish_single, publish_with_data, staging_folder, sync_files
+from onnxgen.output.publish import publish_single, publish_with_data, staging_folder
 
 # Called with the bytes of weights written so far, and their total.
 Progress = Callable[[int, int], None]
@@ -64,20 +64,17 @@ def write_together(
                 add = _once_each(file) if others else file.add
                 _stream_weights(tensors, add, data.name, total, progress)
                 digest = file.finish()
-            for model in models.values():
-                model.metadata_props.add(key=data_file.KEY, value=f"{digest} {data.name}")
+            if others:
+                _mark_as_group(list(models.values()), digest)
         else:
             for tensor, weight in tensors:
                 tensor.raw_data = weight.load().tobytes()
         for path, model in models.items():
             (stage / path.name).write_bytes(model.SerializeToString(deterministic=True))
             _check(stage / path.name)
-        if sync:
-            sync_files(stage.iterdir())
         if data:
-            publish_with_data(stage, models, data)
-            return [*models, data]
-        publish_single(stage, first)
+            return [*models, publish_with_data(stage / data.name, models, sync)]
+        publish_single(stage / first.name, first, sync)
     return [first]
 
 
@@ -87,6 +84,15 @@ def _with_metadata(compiled: Export, metadata: Mapping[str, str]) -> onnx.ModelP
     for key, text in metadata.items():
         model.metadata_props.add(key=key, value=text)
     return model
+
+
+def _mark_as_group(models: Sequence[onnx.ModelProto], weights_digest: str) -> None:
+    """Let a session tell whether the files of two functions come from one conversion."""
+    digest = hashlib.sha256(weights_digest.encode())
+    for model in models:
+        digest.update(model.SerializeToString(deterministic=True))
+    for model in models:
+        model.metadata_props.add(key=data_file.GROUP_KEY, value=digest.hexdigest())
 
 
 def _once_each(file: DataFile) -> Callable[[Array], int]:

@@ -31,8 +31,11 @@ def test_a_renamed_model_works_until_its_data_file_is_replaced():
     convert(1)
     Path("m.onnx").rename("old.onnx")
     assert result_of("old.onnx") == 1
-    convert(2)
-    assert result_of("m.onnx") == 2
+    with pytest.warns(match=r"m.onnx.data is in use .* the new weights are in m.onnx.\w+.data"):
+        convert(2)
+    assert (result_of("old.onnx"), result_of("m.onnx")) == (1, 2)
+    convert(2, "other.onnx")
+    Path("other.onnx.data").replace("m.onnx.data")
     with pytest.raises(ir2onnx.Error, match=r"m.onnx.data does not hold the weights of old.onnx"):
         ir2onnx.load("old.onnx")
     for words in ["run", "old.onnx"], ["verify", "m.relay", "old.onnx", "--weights", "2.npz"]:
@@ -42,8 +45,8 @@ def test_a_renamed_model_works_until_its_data_file_is_replaced():
 
 def test_the_files_of_release_0_1_0_are_not_mixed_with_new_ones():
     stored = ROOT / "tests/ir2onnx/release_0_1_0"
-    shutil.copyfile(stored / "external.onnx", "old.onnx")
     convert(1, "external.onnx")
+    shutil.copyfile(stored / "external.onnx", "old.onnx")
     with pytest.raises(ir2onnx.Error, match="does not hold the weights"):
         ir2onnx.load("old.onnx")
     saved("external.onnx.data", (stored / "external.onnx.data").read_bytes() + bytes(64))

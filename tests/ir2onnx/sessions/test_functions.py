@@ -72,6 +72,23 @@ def test_functions_may_store_a_state_differently():
         np.testing.assert_allclose(got, want, atol=1e-4)
 
 
+def test_a_function_of_a_later_conversion_is_refused():
+    ir2onnx.convert(source(), "chat.onnx", function="prefill,infer")
+    earlier = ir2onnx.load("chat.onnx")
+    ir2onnx.convert(source(replace(INFER, tokens=2)), "chat.onnx", function="prefill,infer")
+    with pytest.raises(ir2onnx.Error, match="not converted together"):
+        earlier.function("infer")
+
+
+def test_converting_one_function_again_leaves_the_other_whole():
+    ir2onnx.convert(source(), "chat.onnx", function="prefill,infer")
+    with pytest.warns(ir2onnx.ModelWarning, match="in use by another model"):
+        ir2onnx.convert(source(), "chat.onnx", function="infer,prefill", precision="fp16")
+    got = ir2onnx.load("chat.infer.onnx")(INFER.feeds(0, 1))["logits"]
+    want = ir2onnx.load("chat.mil", "reference", function="infer")(INFER.feeds(0, 1))["logits"]
+    np.testing.assert_allclose(got, want, atol=1e-4)
+
+
 def test_mistakes_are_named():
     path = source()
     with pytest.raises(ir2onnx.Error, match="--function prefill,infer"):

@@ -1,4 +1,7 @@
 import os
+import shutil
+import subprocess
+import sys
 import threading
 from pathlib import Path
 
@@ -6,7 +9,6 @@ import numpy as np
 import onnxruntime
 import pytest
 
-from irsource.errors import SourceError
 from irsource.weights import Weight
 from onnxgen.building.builder import Builder
 from onnxgen.compiler import compile_graph
@@ -58,7 +60,7 @@ def test_the_pair_is_whole_after_every_rename(path, monkeypatch):
 
     monkeypatch.setattr(Path, "replace", watched)
     writer.write(adding(3), path)
-    assert set(seen) == {9}
+    assert seen == [4, 9, 9, 9]
 
 
 @pytest.mark.parametrize("failure", [OSError(28, "No space left on device"), KeyboardInterrupt()])
@@ -72,7 +74,7 @@ def test_a_failure_leaves_the_earlier_pair_and_nothing_else(path, failure):
     assert names(path) == ["m.onnx", "m.onnx.data"]
 
 
-@pytest.mark.parametrize("renames", [0, 1, 2])
+@pytest.mark.parametrize("renames", [0, 1, 2, 3])
 def test_an_interrupt_while_renaming_leaves_one_whole_pair(path, monkeypatch, renames):
     left, replace = [renames], Path.replace
 
@@ -85,8 +87,8 @@ def test_an_interrupt_while_renaming_leaves_one_whole_pair(path, monkeypatch, re
     monkeypatch.setattr(Path, "replace", interrupted)
     with pytest.raises(KeyboardInterrupt):
         writer.write(adding(3), path)
-    assert result_of(path) == (9 if renames == 2 else 4)
-    assert names(path) == ["m.onnx", "m.onnx.data"]
+    assert result_of(path) == (9 if renames >= 2 else 4)
+    assert len(names(path)) == 2
 
 
 def test_a_second_writer_waits_until_the_first_has_renamed_both_files(path, monkeypatch):
@@ -105,19 +107,45 @@ def test_a_second_writer_waits_until_the_first_has_renamed_both_files(path, monk
     assert names(path) == ["m.onnx", "m.onnx.data"]
 
 
-def test_a_data_file_that_is_in_use_leaves_the_earlier_model(path, monkeypatch):
-    before, replace = path.read_bytes(), Path.replace
+def test_a_data_file_that_cannot_be_replaced_is_kept(path, monkeypatch):
+    replace = Path.replace
 
     def as_on_windows(self, target):
-        if target.suffix == ".data":
+        if target.name == "m.onnx.data":
             raise PermissionError(13, "Access is denied")
         replace(self, target)
 
     monkeypatch.setattr(Path, "replace", as_on_windows)
-    with pytest.raises(SourceError, match="close any program"):
-        writer.write(adding(3), path)
-    assert (path.read_bytes(), result_of(path)) == (before, 4)
-    assert names(path) == ["m.onnx", "m.onnx.data"]
+    _, data = writer.write(adding(3), path)
+    assert (result_of(path), data.is_file()) == (9, True)
+
+
+@pytest.mark.parametrize("limit", [0, 1 << 20], ids=["large", "small"])
+@pytest.mark.parametrize("keep", [shutil.move, shutil.copy, os.link])
+@pytest.mark.parametrize("name", ["old.onnx", "m.onnx.bak"])
+def test_weights_that_another_model_reads_are_kept(path, monkeypatch, limit, keep, name):
+    monkeypatch.setattr(writer, "SINGLE_FILE_BYTES", limit)
+    keep(path, old := path.with_name(name))
+    for number in 3, 5:
+        files = writer.write(adding(number), path)
+        assert (result_of(old), result_of(path)) == (4, number**2)
+        assert names(path) == sorted({name, "m.onnx.data", *(file.name for file in files)})
+
+
+def test_a_link_to_the_model_or_a_similar_name_keeps_no_old_weights(path):
+    writer.write(adding(7), other := path.with_name("am.onnx"))
+    path.with_name("latest.onnx").symlink_to(path.name)
+    assert writer.write(adding(3), path)[1].name == "m.onnx.data"
+    assert (result_of(path), result_of(other)) == (9, 49)
+
+
+def test_the_lock_of_a_killed_writer_does_not_block(path):
+    lock = path.with_name(".ir2onnx.lock")
+    take = f"(held := filelock.SoftFileLock({str(lock)!r})).acquire()"
+    subprocess.run([sys.executable, "-c", f"import filelock, os; {take}; os._exit(0)"], check=True)
+    assert lock.exists()
+    writer.write(adding(3), path)
+    assert (result_of(path), names(path)) == (9, ["m.onnx", "m.onnx.data"])
 
 
 def test_a_data_file_goes_with_its_model_unless_that_was_moved_away(path, monkeypatch):
@@ -130,10 +158,15 @@ def test_a_data_file_goes_with_its_model_unless_that_was_moved_away(path, monkey
     assert names(path) == ["m.onnx"]
 
 
-def test_both_files_reach_the_disk_before_the_first_rename(path, monkeypatch):
-    synced = {}
-    monkeypatch.setattr(
-        os, "fsync", lambda fd: synced.update({os.fstat(fd).st_ino: result_of(path)})
-    )
+def test_each_file_reaches_the_disk_before_it_is_renamed(path, monkeypatch):
+    synced, renamed, replace = [], [], Path.replace
+
+    def watched(self, target):
+        renamed.append(self.stat().st_ino)
+        assert renamed == synced
+        replace(self, target)
+
+    monkeypatch.setattr(os, "fsync", lambda fd: synced.append(os.fstat(fd).st_ino))
+    monkeypatch.setattr(Path, "replace", watched)
     files = writer.write(adding(3), path, sync=True)
-    assert synced == {file.stat().st_ino: 4 for file in files}
+    assert renamed[-2:] == [file.stat().st_ino for file in reversed(files)]

@@ -7,6 +7,7 @@ from onnxgen.passes import layout
 from onnxgen.passes.states.attention import skip_hidden_keys
 from onnxgen.targets import other_runtimes, quantization
 from onnxgen.targets.backend import Backend
+from onnxgen.targets.cpu import long_sums
 from onnxgen.targets.cpu.transposes import transpose_by_fast_kernels
 
 
@@ -14,5 +15,9 @@ def backend(options: CompileOptions, int8: bool) -> Backend:
     return Backend(
         cache_kernels=lambda ports: [[skip_hidden_keys]],
         tuning=[[transpose_by_fast_kernels, layout.cast_into_output]],
-        legalization=[*quantization.FOR_EVERY_RUNTIME, *other_runtimes.RULES],
+        legalization=[
+            *quantization.FOR_EVERY_RUNTIME,
+            *long_sums.RULES,
+            *other_runtimes.RULES,
+        ],
     )

@@ -20,6 +20,7 @@ from onnxgen.targets.cpu import (
     channel_padding,
     decoder_steps,
     feed_forward,
+    long_sums,
     nchwc,
     polyphase_conv,
     stft,
@@ -47,6 +48,7 @@ def backend(options: CompileOptions, int8: bool) -> Backend:
             [transpose_by_fast_kernels, layout.cast_into_output],
         ],
         late_fusions=decoder_steps.ROUNDS if options.split_states else [],
+        legalization=long_sums.RULES,
     )
 
 

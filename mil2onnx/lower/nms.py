@@ -93,8 +93,11 @@ def _survivors(
         is_own = b.Equal(classes, b.unsqueeze(b.arange(scores.dims[2]), [1]))
         candidates = b.Where(is_own, candidates, -math.inf)
     overlap = b.Clip(b.reshape(b.cast(iou_threshold, F32), [1]), 0, 1)
+    # To ONNX Runtime, a box with a negative width or height overlaps nothing.
+    boxes = b.cast(boxes, F32)
+    boxes = b.Max(boxes, b.Mul(boxes, np.array([1, 1, -1, -1], np.float32)))
     kept = b.NonMaxSuppression(
-        b.cast(boxes, F32), candidates, b.sizes([most]), overlap, [LOWEST], center_point_box=1
+        boxes, candidates, b.sizes([most]), overlap, [LOWEST], center_point_box=1
     )
     places = b.Gather(kept, [0, 2], axis=1)
     ranking = b.ScatterND(b.full(best.dims, -math.inf, F32), places, b.GatherND(best, places))

@@ -76,3 +76,17 @@ def test_pipeline_stage(least, per_class, limits, kept):
     arguments = {"per_class": per_class, "min_boxes": limits[0], "max_boxes": limits[1]}
     expected = [rows(SCORES, kept), rows(BOXES, kept)]
     check("pipeline_nms", inputs, expected, flexible=(5,), **arguments)
+
+
+def test_a_negative_size_counts_as_positive():
+    boxes = BOXES * np.float32([1, 1, -1, 1])
+    kept = [1, 4, 2, 3, -1]
+    check(
+        "non_maximum_suppression",
+        {"boxes": boxes[None], "scores": SCORES[None]},
+        [rows(boxes, kept)[None], rows(SCORES, kept)[None], np.int32([kept]), np.int32([4])],
+        opset=15,
+        iou_threshold=0.5,
+        score_threshold=0.0,
+        max_boxes=5,
+    )

@@ -67,13 +67,15 @@ def verify(
     the exit status is 1, and the first source value that diverges is named with its line.
     """
     from ir2onnx.parity.check import check
+    from ir2onnx.parity.junit_report import errors_to_junit
     from ir2onnx.parity.request import Request
     from ir2onnx.parity.tolerances import Limits
 
-    limits = Limits(rtol, atol, min_snr)
-    request = Request(
-        source, model, settings, provider, limits, inputs, expected, junit, html, input_files
-    )
+    with errors_to_junit(junit, source, []):  # `check` reports the later ones.
+        limits = Limits(rtol, atol, min_snr)
+        request = Request(
+            source, model, settings, provider, limits, inputs, expected, junit, html, input_files
+        )
     result = check(request, reporter.diagnostics, reporter.progress)
     outcome = Outcome(dict(result.document()), result.lines(), status=0 if result.ok else 1)
     return explained(outcome, result.decisions if explain else None)

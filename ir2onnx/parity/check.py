@@ -17,8 +17,9 @@ from ir2onnx.parity.diagnosis.blame import Inquiry
 from ir2onnx.parity.diagnosis.divergence import trace
 from ir2onnx.parity.diagnosis.findings import Finding
 from ir2onnx.parity.diagnosis.fp16 import range_fault
+from ir2onnx.parity.diagnosis.nans import first_nan
 from ir2onnx.parity.html_report import html_page
-from ir2onnx.parity.junit_report import junit_xml
+from ir2onnx.parity.junit_report import errors_to_junit, junit_xml
 from ir2onnx.parity.models import Model
 from ir2onnx.parity.report import Result, RunResult
 from ir2onnx.parity.request import Request
@@ -32,7 +33,12 @@ from irsource.errors import Diagnostic, Diagnostics, SourceError
 
 
 def check(request: Request, diagnostics: Diagnostics, progress: Progress = silent) -> Result:
-    request = request.completed()
+    """Run the check, and write the reports that were asked for."""
+    with errors_to_junit(request.junit, request.source, request.files):
+        return _check(request.completed(), diagnostics, progress)
+
+
+def _check(request: Request, diagnostics: Diagnostics, progress: Progress) -> Result:
     options = SessionOptions(request.provider, tf32=False, spinning=False)
     with ExitStack() as cleanup:
         progress("reading")
@@ -86,16 +92,23 @@ class _Check:
                 for site in result.unchecked
             ]
             return result
-        plotted = None
+        plotted = nan_origin = None
         self.progress("comparing")
         for run in self._runs():
             was_ok = result.ok
             self._judge(run, result)
             if plotted is None or was_ok != result.ok:
                 plotted = run
+            if nan_origin is None and result.runs[-1].has_nan:
+                nan_origin = first_nan(run, self.model, request.provider)
         if request.model and not result.finding:
             result.finding = self._changed_contents()
         result.problems = self._vacuous(result)
+        if nan_origin and result.problems:
+            result.finding = nan_origin
+        elif nan_origin:
+            span = nan_origin.site.span if nan_origin.site else None
+            self.diagnostics.warn(nan_origin.message, span, hint=nan_origin.hint)
         self._warn_of_unused_limits(result)
         if request.html and plotted:
             self.progress("tracing")
@@ -147,6 +160,7 @@ class _Check:
             if run.exact is None:  # Nothing shows that the inputs are valid.
                 raise
             return RunResult(run.label, shapes, [], error.diagnostics[0].message)
+        judge = judge.with_ties_of(self.model, self.request.provider, optimized=True)
         return RunResult(run.label, shapes, judge.compare(outputs, self.model.precision))
 
     def _explain(self, judge: Judge) -> Finding:

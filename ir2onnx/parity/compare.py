@@ -2,20 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from functools import cache, partial
 
 import numpy as np
 
 from ir2onnx.formatting import shape_text
+from ir2onnx.options import Provider
 from ir2onnx.parity.metrics import Difference, distance, is_text, measure, norm, scale_error, sizes
+from ir2onnx.parity.models import Model
+from ir2onnx.parity.parts import weak_parts
 from ir2onnx.parity.runs import Run
+from ir2onnx.parity.ties import outputs_with_same_ties
 from ir2onnx.parity.tolerances import (
     FP16,
     FP32,
     Limits,
     Precision,
     Tolerance,
+    agrees,
     default_tolerance,
     elementwise,
 )
@@ -45,6 +51,14 @@ class Judge:
     run: Run
     limits: Limits
     least: Precision = FP32
+    same_ties: Callable[[], Mapping[str, Array]] = dict
+
+    def with_ties_of(
+        self, model: Model, provider: Provider = "cpu", optimized: bool = False
+    ) -> Judge:
+        """Return a judge that lets this model break near ties in its own way."""
+        replay = partial(outputs_with_same_ties, self.run, model, provider, optimized)
+        return replace(self, same_ties=cache(replay))
 
     def compare(self, outputs: Mapping[str, Array], precision: Precision) -> list[Comparison]:
         precision = max(precision, self.least, key=lambda found: found.noise)
@@ -66,14 +80,35 @@ class Judge:
             want = want.reshape(got.shape)  # Core ML returns a scalar with the shape [1].
         asked = self.limits.tolerance(name, got, want)
         found = _held_to(name, got, want, asked or default_tolerance(name, got, want, precision))
-        exact = (self.run.exact or {}).get(name)
-        if asked or exact is None:
+        if asked:
             return found
-        if not found.problem:
-            return replace(found, problem=_misscaled(got, want, exact))
-        if self.run.rounding(precision).explains(name, got, want, exact):
-            return replace(found, problem=None, by_rounding=True)
-        return found
+        exact = (self.run.exact or {}).get(name)
+        parts = weak_parts(got, want, precision.floor, got if exact is None else exact)
+        if exact is None:
+            damage = parts[0].describe(precision.floor) if parts else None
+            return replace(found, problem=found.problem or damage)
+        if not found.problem and (factor := _misscaled(got, want, exact)):
+            return replace(found, problem=factor)
+        if not (found.problem or parts):
+            return found
+        excused = replace(found, problem=None, by_rounding=bool(found.problem))
+        if self._differs_by_ties(name, got, want, exact, precision):
+            return excused
+        rounding = self.run.rounding(precision)
+        if found.problem and not rounding.explains(name, got, want, exact):
+            return found
+        if damaged := rounding.unexplained(name, parts, got, want, exact):
+            return replace(found, problem=damaged[0].describe(precision.floor))
+        return excused
+
+    def _differs_by_ties(
+        self, name: str, got: Array, want: Array, exact: Array, precision: Precision
+    ) -> bool:
+        """Whether the model and the interpreter agree once they break near ties alike."""
+        if want is not exact and not agrees(name, exact, want, precision, witness=exact):
+            return False
+        replayed = self.same_ties().get(name)
+        return replayed is not None and agrees(name, got, replayed, precision)
 
     def _unlike_types(self, got: Array, want: Array) -> str | None:
         """Core ML records integers and booleans as floats."""

@@ -9,6 +9,9 @@ import numpy as np
 
 from irsource.arrays import Array
 
+# Values this large are usually masks, which say nothing of the size of the others.
+_MASK = 1e4
+
 
 @dataclass(frozen=True)
 class Difference:
@@ -54,6 +57,14 @@ def sizes(array: Array) -> Array:
     found: Array = np.abs(array.ravel(), dtype=np.float64)
     found[~np.isfinite(found)] = 0
     return found
+
+
+def typical_size(values: Array) -> float:
+    """Return the mean of these absolute values, leaving out zeros and masks."""
+    values = values[values > 0]
+    ordinary = values[values < _MASK]
+    chosen = ordinary if ordinary.size else values
+    return float(chosen.mean()) if chosen.size else 0.0
 
 
 def norm(values: Array) -> float:

@@ -20,9 +20,10 @@ from ir2onnx.sessions.providers import PROVIDERS
 from ir2onnx.sessions.runtime import inputs_of, port_of, running
 from irsource.arrays import Array
 from irsource.errors import Diagnostics
-from irsource.frontend import state_output
+from irsource.frontend import Site, state_output
 from irsource.paths import native_path
 from irsource.split_states import SplitState, split_arrays
+from onnxgen.output.export import flat_name
 from onnxgen.passes.weights.matmul_nbits import INT8_ACTIVATIONS
 
 _NODE_NAME = re.compile(r"(.*):\d+(?:#\d+)?", re.DOTALL)
@@ -116,6 +117,10 @@ class Model:
         is_half |= {name: name in self._halves for name in names if name in self.producers}
         return {name for name in names if is_half.get(name)}
 
+    def name_of(self, site: Site) -> str:
+        """Return the name that the model would give to a tensor of the source."""
+        return site.name if site.name in self.producers else flat_name(site.name)
+
     def weight(self, name: str) -> Array:
         tensor = TensorProto()
         tensor.CopyFrom(self.initializers[name])  # Reading external data fills the tensor in.
@@ -130,16 +135,21 @@ class Model:
                 yield node
 
     def run(
-        self, feeds: Mapping[str, Array], names: Sequence[str], provider: Provider = "cpu"
+        self,
+        feeds: Mapping[str, Array],
+        names: Sequence[str],
+        provider: Provider = "cpu",
+        optimized: bool = False,
     ) -> dict[str, Array]:
-        """Node by node as written, without ONNX Runtime's optimiser."""
+        """Compute the named values. ONNX Runtime's optimiser is off unless `optimized`."""
         model = load_model(self.path)
         model.graph.output.extend(
             onnx.ValueInfoProto(name=name) for name in names if name not in self.outputs
         )
         config = onnxruntime.SessionOptions()
         config.log_severity_level = _FATAL_ONLY
-        config.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        if not optimized:
+            config.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         config.enable_cpu_mem_arena = False
         config.add_session_config_entry(
             "session.model_external_initializers_file_folder_path",

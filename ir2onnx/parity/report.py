@@ -34,6 +34,10 @@ class RunResult:
         return not self.problem and not any(found.problem for found in self.outputs)
 
     @property
+    def has_nan(self) -> bool:
+        return any(o.difference.nan or o.difference.expected_nan for o in self.outputs)
+
+    @property
     def title(self) -> str:
         shapes = [f"{name} {shape_text(shape)}" for name, shape in self.shapes.items()]
         listed = ", ".join(shapes[:4] + ["..."] * (len(shapes) > 4))

@@ -7,13 +7,14 @@ Neither is a fault. So the interpreter runs again with each value nudged by a ro
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 
 import numpy as np
 
 from ir2onnx.parity.metrics import distance, is_text, norm, offset_error, scale_error, sizes, snr
+from ir2onnx.parity.parts import Part
 from ir2onnx.parity.tolerances import INT8, RTOL, Precision, elementwise
 from ir2onnx.sources.frontends import OpenSource
 from irsource.arrays import Array
@@ -24,6 +25,9 @@ from irsource.frontend import Site
 _HASHES = (0x9E3779B1, 0x85EBCA6B, 0xC2B2AE35, 0x27D4EB2F)
 _MARGIN = 2
 _SIGMAS = 3
+# A part whose error lies in a single value may exceed one draw of its noise this much more.
+_CHANCE = 8
+_LARGEST_GAIN = 4
 # Where a run computes this much, and many values differ, one pair of runs has to do.
 _COSTLY_BYTES, _MANY = 256 << 20, 1000
 _WIDER_THAN_NOISE = 16
@@ -35,8 +39,12 @@ _RESCALING = {
 _CHUNK = 1 << 15  # Stays in the cache.
 
 
-def nudged(array: Array, noise: float, multiplier: int) -> Array:
-    """Equal values stay equal, and round ones, such as counts and widened weights, stay exact."""
+def nudged(array: Array, noise: float, multiplier: int, spares_halves: bool = True) -> Array:
+    """Return the array with each value moved up or down by the relative error `noise`.
+
+    Equal values stay equal. Whole numbers stay exact, and with `spares_halves` so does any value
+    that has few significant bits, such as a weight that was widened from fp16.
+    """
     if array.dtype != np.float32:
         return array
     result = array.copy()
@@ -45,7 +53,7 @@ def nudged(array: Array, noise: float, multiplier: int) -> Array:
         chunk = flat[start : start + _CHUNK]
         bits = chunk.view(np.uint32)
         signs = (bits * np.uint32(multiplier)).view(np.int32) >> 31 | 1
-        signs *= bits.astype(np.uint8) != 0
+        signs *= bits.astype(np.uint8) != 0 if spares_halves else chunk != np.floor(chunk)
         with np.errstate(over="ignore"):
             chunk *= 1 + signs.astype(np.float32) * noise
     return result
@@ -95,6 +103,34 @@ class Rounding:
                 break
         return False
 
+    def unexplained(
+        self, name: str, parts: Sequence[Part], got: Array, want: Array, exact: Array
+    ) -> Sequence[Part]:
+        """Return the weak parts that are much noisier than in every perturbed run.
+
+        A part may be weak by nature, as the tail of a softmax or a nearly dead channel is.
+        """
+        if not parts or exact.shape != got.shape:
+            return parts
+        error = distance(got, want).reshape(got.shape)
+        for other in (other for other in self._outputs(name) if other.shape == got.shape):
+            noise = distance(other, exact).reshape(got.shape)
+            # Kernels may round more coarsely than the perturbation, which the whole output shows.
+            gain = min(max(norm(error) / (norm(noise) or math.inf), 1), _LARGEST_GAIN)
+            parts = [
+                part
+                for part in parts
+                if not _is_within_noise(part.of(error), gain * part.of(noise))
+                # A jump that this run makes too is no damage.
+                and not (self._is_near(part, got, other) and self._is_near(part, want, exact))
+            ]
+            if not parts:
+                break
+        return parts
+
+    def _is_near(self, part: Part, got: Array, want: Array) -> bool:
+        return snr(part.of(got), part.of(want)) >= self._precision.floor
+
     def _is_as_noisy(self, got: Array, want: Array, other: Array, exact: Array) -> bool:
         if snr(got, want) < self._precision.floor:
             return False
@@ -116,17 +152,29 @@ class Rounding:
 
     def _run(self, noise: float, multiplier: int) -> dict[str, Array]:
         nudge = partial(nudged, noise=noise, multiplier=multiplier)
-        feeds = {name: nudge(array) for name, array in self._feeds.items()}
+        is_int8 = self._precision.name == INT8.name
+        feeds = {
+            name: nudge(array, spares_halves=not is_int8) for name, array in self._feeds.items()
+        }
         steps = np.random.default_rng([multiplier, noise > 0])
 
         def observe(site: Site, array: Array) -> Array:
-            if self._precision.name == INT8.name and site.op in _RESCALING:
+            if is_int8 and site.op in _RESCALING:
                 return stepped(array, steps)
             return nudge(array)
 
         with suppress(SourceError):  # A nudged size or index may be out of range.
             return self._source.interpret(feeds, Diagnostics(), observe=observe)
         return {}
+
+
+def _is_within_noise(error: Array, noise: Array) -> bool:
+    """Compare two norms, with a margin that widens as the error lies in fewer values."""
+    size = norm(error)
+    if math.isinf(size):
+        return False
+    concentration = norm(np.square(error / size))  # 1 / sqrt(n) for n equal errors.
+    return size <= (_MARGIN + _CHANCE * concentration) * norm(noise)
 
 
 def _is_as_unbiased(got: Array, want: Array, other: Array, exact: Array) -> bool:

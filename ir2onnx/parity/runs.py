@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -37,7 +38,9 @@ class Run:
     recorded: dict[str, Array] | None = None
     exact: dict[str, Array] | None = None
     sites: dict[Site, int] = field(default_factory=dict)
+    float_sites: set[Site] = field(default_factory=set)
     extreme: bool = False
+    first_nan: Site | None = None
     _roundings: dict[Precision, Rounding] = field(default_factory=dict)
 
     @property
@@ -58,9 +61,12 @@ class Run:
 
     def _note(self, site: Site, array: Array) -> None:
         self.sites[site] = array.nbytes
-        if array.dtype.kind == "f" and array.size and not self.extreme:
+        if array.dtype.kind == "f" and array.size:
+            self.float_sites.add(site)
             peak = max(float(array.max()), -float(array.min()))
-            self.extreme = peak > HALF_MAX or 0 < peak < HALF_TINY
+            self.extreme |= peak > HALF_MAX or 0 < peak < HALF_TINY
+            if self.first_nan is None and math.isnan(peak):
+                self.first_nan = site
 
 
 def sampled_runs(source: OpenSource, runner: Runner, diagnostics: Diagnostics) -> Iterator[Run]:

@@ -10,13 +10,12 @@ from numbers import Real
 import numpy as np
 
 from ir2onnx.options import EVERY_OUTPUT, Limit, flag_of
-from ir2onnx.parity.metrics import distance, sizes, snr
+from ir2onnx.parity.metrics import distance, sizes, snr, typical_size
+from ir2onnx.parity.parts import weak_parts
 from irsource.arrays import Array
 from irsource.errors import SourceError, suggest
 
 RTOL = 1e-4
-# Values this large are usually masks, which say nothing of the size of the others.
-_MASK = 1e4
 
 
 @dataclass(frozen=True)
@@ -69,7 +68,7 @@ def elementwise(got: Array, want: Array, rtol: float = RTOL) -> Tolerance:
         return Tolerance(0.0, 0.0)
     types = [np.finfo(array.dtype) for array in (got, want) if array.dtype.kind == "f"]
     coarsest = min(types, key=lambda found: found.bits)
-    atol = rtol * _typical(sizes(want)) + float(coarsest.smallest_subnormal)
+    atol = rtol * typical_size(sizes(want)) + float(coarsest.smallest_subnormal)
     return Tolerance(rtol + float(coarsest.eps), atol)
 
 
@@ -81,11 +80,15 @@ def default_tolerance(name: str, got: Array, want: Array, precision: Precision) 
     return elementwise(got, want)
 
 
-def _typical(values: Array) -> float:
-    values = values[values > 0]
-    ordinary = values[values < _MASK]
-    chosen = ordinary if ordinary.size else values
-    return float(chosen.mean()) if chosen.size else 0.0
+def agrees(
+    name: str, got: Array, want: Array, precision: Precision, witness: Array | None = None
+) -> bool:
+    """Whether `got` meets the default tolerance, as a whole and in each of its parts."""
+    return (
+        got.shape == want.shape
+        and not default_tolerance(name, got, want, precision).problem(got, want)
+        and not weak_parts(got, want, precision.floor, witness)
+    )
 
 
 @dataclass(frozen=True)

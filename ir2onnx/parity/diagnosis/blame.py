@@ -73,7 +73,7 @@ class Inquiry:
             outputs = model.run(self._run.feeds, model.outputs, provider)
         except SourceError:
             return False
-        return self._judge.accepts(outputs, model.precision)
+        return self._judge.with_ties_of(model, provider).accepts(outputs, model.precision)
 
     def _steps(self, model: Model, isolated: bool, provider: Provider = "cpu") -> list[Step]:
         return trace(self._run, model, isolated=isolated, provider=provider)
@@ -100,7 +100,8 @@ class Inquiry:
         if self._run.exact is None:
             message = "even the literal translation differs from the recorded outputs"
             return Finding("unknown", message, hint="cut the graph with --outputs to narrow it")
-        fault = first_fault(self._steps(literal, isolated=True), FP32)
+        steps = self._steps(literal, isolated=True)
+        fault = first_fault(steps, FP32)
         agrees = self._agrees_with_interpreter(literal)
         if agrees and self._run.recorded is not None:
             return self._rounded_scales() or Finding(
@@ -111,6 +112,13 @@ class Inquiry:
         if agrees:
             message = "the tolerance is tighter than the rounding of fp32 allows"
             return Finding("precision", message, hint="leave out --rtol, --atol and --min-snr")
+        if steps and not fault:
+            return Finding(
+                "precision",
+                "each statement agrees with the interpreter when both get the same operands, "
+                "so the network amplifies rounding errors on these inputs",
+                hint="check it with real inputs and weights, or set the bar with --min-snr",
+            )
         return _at(fault, "lowering", "the lowering is to blame", _REPORT)
 
     def _rounded_scales(self) -> Finding | None:
@@ -129,7 +137,7 @@ class Inquiry:
         )
 
     def _agrees_with_interpreter(self, model: Model) -> bool:
-        judge = Judge(self._judge.by_interpreter().run, Limits())
+        judge = Judge(self._judge.by_interpreter().run, Limits()).with_ties_of(model)
         try:
             return judge.accepts(model.run(self._run.feeds, model.outputs), FP32)
         except SourceError:

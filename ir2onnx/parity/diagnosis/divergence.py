@@ -15,7 +15,6 @@ from ir2onnx.parity.tolerances import FP32, Precision
 from irsource.arrays import Array
 from irsource.errors import SourceError
 from irsource.frontend import Site
-from onnxgen.output.export import flat_name
 
 BATCH_BYTES = 512 << 20
 # How much better than `step_snr` a value can be, and still be named for want of a worse one.
@@ -29,6 +28,7 @@ class Step:
     site: Site
     value: str
     snr_db: float
+    has_nan: bool
 
 
 def trace(run: Run, model: Model, *, isolated: bool, provider: Provider = "cpu") -> list[Step]:
@@ -39,13 +39,13 @@ def trace(run: Run, model: Model, *, isolated: bool, provider: Provider = "cpu")
     exposed = _Exposed(run, model, provider)
 
     def observe(site: Site, want: Array) -> Array | None:
-        name = _name_in(model, site)
+        name = model.name_of(site)
         got = exposed.take(name)
         if got is None:
             return None
         if name != site.name and got.size == want.size:
             got = got.reshape(want.shape)
-        steps.append(Step(site, name, _snr(got, want)))
+        steps.append(_compared(site, name, got, want))
         # A widened model rounds its outputs to fp16, but goes on from the unrounded values.
         is_rounded = got.dtype == np.float16 and model.precision.name == FP32.name
         usable = isolated and got.shape == want.shape and not is_rounded
@@ -60,7 +60,7 @@ def trace(run: Run, model: Model, *, isolated: bool, provider: Provider = "cpu")
         origins = (sites.get(source_name(node) or "") for node in model.upstream(name))
         site = next(filter(None, origins), None)
         if site and (got := exposed.take(name)) is not None:
-            steps.append(Step(site, name, _snr(got, want)))
+            steps.append(_compared(site, name, got, want))
     order = {site: index for index, site in enumerate(run.sites)}
     return sorted(steps, key=lambda step: order.get(step.site, len(order)))
 
@@ -72,20 +72,17 @@ def first_fault(steps: Sequence[Step], precision: Precision) -> Step | None:
     return next(clear, min(suspects, key=lambda step: step.snr_db, default=None))
 
 
-def _name_in(model: Model, site: Site) -> str:
-    return site.name if site.name in model.producers else flat_name(site.name)
-
-
-def _snr(got: Array, want: Array) -> float:
+def _compared(site: Site, name: str, got: Array, want: Array) -> Step:
     with np.errstate(over="ignore"):
-        return snr(got, want.astype(np.float16) if got.dtype == np.float16 else want)
+        snr_db = snr(got, want.astype(np.float16) if got.dtype == np.float16 else want)
+    return Step(site, name, snr_db, has_nan=got.dtype.kind == "f" and bool(np.isnan(got).any()))
 
 
 class _Exposed:
     """Hands out each of the model's values once. It holds one batch of them at a time."""
 
     def __init__(self, run: Run, model: Model, provider: Provider) -> None:
-        sizes = {_name_in(model, site): size for site, size in run.sites.items()}
+        sizes = {model.name_of(site): size for site, size in run.sites.items()}
         sizes |= {name: 0 for name in model.outputs if name not in sizes}
         wanted = {name: size for name, size in sizes.items() if name in model.producers}
         self._pending = set(wanted)

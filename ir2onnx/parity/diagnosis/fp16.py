@@ -39,7 +39,7 @@ def range_fault(judge: Judge, model: Model, diagnostics: Diagnostics) -> Finding
             diagnostics.warn(message, found[0].span)
         return None
     halves = model.half_values({site.name for site in run.sites}, lambda: _source_halves(run))
-    if not _is_spoilt(judge, halves, {}, rounds=True):
+    if not halves or not _is_spoilt(judge, halves, {}, rounds=True):
         return None
     if found := _first_harmful(judge, halves, rounds=False):
         return Finding("precision", f"{found[1]}, {_HARM}", found[0], _HINT)

@@ -20,6 +20,7 @@ from tests.support.front import (
 from tests.support.graphs import normal
 from tests.support.parity import mil, relay
 
+pytestmark = pytest.mark.filterwarnings("ignore:.*holds a NaN")
 COPY = relay("%x: Tensor[(?), float32]", "copy(%x)")
 NAN, INF = np.nan, np.inf
 

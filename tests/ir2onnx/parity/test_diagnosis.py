@@ -270,3 +270,35 @@ def test_a_wrong_provider_is_not_taken_for_rounding(monkeypatch, precision):
     found = divergence(saved("relu.mil", text), *flags)
     assert (found["blame"], found["value"]) == ("runtime", "y")
     assert "the coreml provider is to blame" in found["message"]
+
+
+ROOT_OF_X = mil(
+    "tensor<fp32, [2]> x",
+    "tensor<fp32, [2]> twice = add(x = x, y = x)",
+    "tensor<fp32, [2]> root = sqrt(x = twice)",
+    "tensor<fp32, [2]> y = add(x = root, y = x)",
+)
+
+
+def test_an_output_of_nans_names_the_line_that_makes_them():
+    found = divergence(saved("root.mil", ROOT_OF_X), "--input", "x=-1,-2")
+    assert (found["blame"], found["value"], found["line"]) == ("source", "root", 4)
+
+
+@pytest.mark.parametrize(("x", "line", "text"), [(-1, 4, "`root`"), (np.nan, 3, "input `x`")])
+def test_some_nans_are_a_warning_at_their_line(x, line, text):
+    np.savez("in.npz", x=[x, 2.0])
+    result = invoke("verify", saved("root.mil", ROOT_OF_X), "--inputs", "in.npz", "--json")
+    (warning,) = result.document["warnings"]
+    assert (result.status, warning["line"]) == (0, line)
+    assert text in warning["message"]
+
+
+def test_a_nan_of_the_model_alone_is_placed():
+    model = ir2onnx.convert(saved("root.mil", ROOT_OF_X), optimize=False)
+    next(node for node in model.graph.node if node.op_type == "Sqrt").op_type = "Asin"
+    onnx.save(model, "m.onnx")
+    result = invoke("verify", "root.mil", "m.onnx", "--input", "x=0,2", "--json")
+    (warning,) = result.document["warnings"]
+    assert (result.status, warning["line"]) == (1, 4)
+    assert "first value of the model to hold a NaN" in warning["message"]

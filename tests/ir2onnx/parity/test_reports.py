@@ -108,3 +108,31 @@ def test_a_failure_leaves_an_earlier_report_whole(words, monkeypatch):
     assert invoke(*words, "--html", "r.html").status == 2
     assert Path("r.html").read_text() == "earlier"
     assert {path.name for path in Path().iterdir()} == {"a&b.mil", "plain.onnx", "r.html"}
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        (["bad.mil"], "wobble"),
+        (["absent.mil"], "absent.mil"),
+        (["good.mil", "absent.onnx"], "absent.onnx"),
+        (["good.mil", "--rtol", "-1"], "not negative"),
+    ],
+)
+def test_junit_holds_the_error_that_stops_a_check(words, cause):
+    saved("good.mil", SOURCE)
+    saved("bad.mil", SOURCE.replace("abs(", "wobble("))
+    assert invoke("verify", "good.mil", "--junit", "r.xml").status == 0
+    assert invoke("verify", *words, "--junit", "r.xml").status == 2
+    root = ElementTree.parse("r.xml").getroot()
+    assert (root.get("tests"), root.get("errors")) == ("1", "1")
+    assert cause in root.find("testsuite/testcase/error").text
+
+
+@pytest.mark.parametrize("name", ["bad.mil", "w.params"])
+def test_the_error_never_replaces_an_input(name):
+    saved("w.params", "weights")
+    saved("bad.mil", "program(")
+    before = Path(name).read_bytes()
+    assert invoke("verify", "bad.mil", "--junit", name).status == 2
+    assert Path(name).read_bytes() == before

@@ -10,18 +10,17 @@ from onnxgen.ir import dims as d
 from onnxgen.ir.dtypes import I64
 from onnxgen.ir.graph import Value
 from onnxgen.recipes.windows import Window
+from relay2onnx.attribute_records import AvgPoolAttrs, ConvGradientAttrs, PoolAttrs
 from relay2onnx.lower.arguments import per_axis
 from relay2onnx.lower.layouts import Image, from_plain, to_plain
 from relay2onnx.lower.registry import element_type, op
 from relay2onnx.lower.windows import read_window
 
 
-def _pool_window(
-    pool_size: list[int], strides: list[int] | None, padding: list[int] | None, ceil_mode: bool
-) -> Window:
+def _pool_window(attrs: PoolAttrs) -> Window:
     """TVM's pool gradients ignore `dilation`."""
-    window = read_window(per_axis(pool_size, 2, "pool_size"), strides, padding)
-    extra = [stride - 1 if ceil_mode else 0 for stride in window.strides]
+    window = read_window(per_axis(attrs.pool_size, 2, "pool_size"), attrs.strides, attrs.padding)
+    extra = [stride - 1 if attrs.ceil_mode else 0 for stride in window.strides]
     after = [amount + more for amount, more in zip(window.after, extra, strict=True)]
     return window.padded([*window.before, *after])
 
@@ -59,21 +58,9 @@ def _by_window(b: Builder, grad: Value, x: Value, window: Window) -> Value:
 
 
 @op("nn.max_pool2d_grad")
-def max_pool2d_grad(
-    b: Builder,
-    out_grad: Value,
-    data: Value,
-    *,
-    pool_size: list[int],
-    strides: list[int] | None = None,
-    dilation: list[int] | None = None,
-    padding: list[int] | None = None,
-    layout: str | None = None,
-    out_layout: str | None = None,
-    ceil_mode: bool = False,
-) -> Value:
+def max_pool2d_grad(b: Builder, out_grad: Value, data: Value, attrs: PoolAttrs) -> Value:
     """Of equal maxima in a window, the first takes the gradient."""
-    image, window = Image.of(layout, 2), _pool_window(pool_size, strides, padding, ceil_mode)
+    image, window = Image.of(attrs.layout, 2), _pool_window(attrs)
     x = image.enter(b, data)
     shares = _by_window(b, image.enter(b, out_grad), x, window)
     lowest = -np.inf if x.dtype.kind == "f" else np.iinfo(x.dtype).min
@@ -84,24 +71,11 @@ def max_pool2d_grad(
 
 
 @op("nn.avg_pool2d_grad")
-def avg_pool2d_grad(
-    b: Builder,
-    out_grad: Value,
-    data: Value,
-    *,
-    pool_size: list[int],
-    strides: list[int] | None = None,
-    dilation: list[int] | None = None,
-    padding: list[int] | None = None,
-    layout: str | None = None,
-    out_layout: str | None = None,
-    ceil_mode: bool = False,
-    count_include_pad: bool = False,
-) -> Value:
-    image, window = Image.of(layout, 2), _pool_window(pool_size, strides, padding, ceil_mode)
+def avg_pool2d_grad(b: Builder, out_grad: Value, data: Value, attrs: AvgPoolAttrs) -> Value:
+    image, window = Image.of(attrs.layout, 2), _pool_window(attrs)
     x = image.enter(b, data)
     grad, pixels = _by_window(b, image.enter(b, out_grad), x, window), _pixels(b, x, window)
-    if count_include_pad:
+    if attrs.count_include_pad:
         counts = b.size(pixels.dims[2])
     else:
         inside = b.cast(b.Less(pixels, b.size(d.product(x.dims[2:]))), I64)
@@ -111,28 +85,13 @@ def avg_pool2d_grad(
 
 
 @op("nn.conv2d_backward_weight")
-def conv2d_backward_weight(
-    b: Builder,
-    grad: Value,
-    data: Value,
-    *,
-    kernel_size: list[int],
-    strides: list[int] | None = None,
-    padding: list[int] | None = None,
-    dilation: list[int] | None = None,
-    groups: int = 1,
-    channels: int | None = None,
-    data_layout: str = "NCHW",
-    kernel_layout: str = "NCHW",
-    out_layout: str = "",
-    out_dtype: str = "",
-) -> Value:
-    """TVM reuses conv2d's attributes: the layouts are those of `grad`, `data` and the result."""
-    dtype = element_type(out_dtype, grad.dtype)
-    grad = b.cast(to_plain(b, grad, data_layout, "NCHW"), dtype)
-    x = b.cast(to_plain(b, data, kernel_layout, "NCHW"), dtype)
-    window = read_window(per_axis(kernel_size, 2, "kernel_size"), strides, padding, dilation)
-    filters = grad.dims[1]
+def conv2d_backward_weight(b: Builder, grad: Value, data: Value, attrs: ConvGradientAttrs) -> Value:
+    dtype = element_type(attrs.out_dtype, grad.dtype)
+    grad = b.cast(to_plain(b, grad, attrs.data_layout or "NCHW", "NCHW"), dtype)
+    x = b.cast(to_plain(b, data, attrs.kernel_layout or "NCHW", "NCHW"), dtype)
+    kernel = per_axis(attrs.kernel_size, 2, "kernel_size")
+    window = read_window(kernel, attrs.strides, attrs.padding, attrs.dilation)
+    filters, groups = grad.dims[1], attrs.groups
     _check_gradient(grad, [x.dims[0], filters, *window.counts(x)])
     if groups < 1 or d.differ(filters % groups, 0) or d.differ(x.dims[1] % groups, 0):
         raise SourceError(f"{x.dims[1]} inputs and {filters} filters do not form {groups} groups")
@@ -142,4 +101,4 @@ def conv2d_backward_weight(
     rows = b.reshape(grad, [x.dims[0], groups, filters // groups, positions])
     sums = b.reduce("ReduceSum", b.MatMul(rows, patches), [0])
     weights = b.reshape(sums, [filters, depth, *window.kernel])
-    return from_plain(b, weights, out_layout or "OIHW", "OIHW")
+    return from_plain(b, weights, attrs.out_layout or "OIHW", "OIHW")

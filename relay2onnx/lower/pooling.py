@@ -15,6 +15,7 @@ from onnxgen.ir.graph import Value
 from onnxgen.recipes import pooling
 from onnxgen.recipes.broadcasting import along
 from onnxgen.recipes.windows import Window
+from relay2onnx.attribute_records import AvgPoolAttrs, PoolAttrs
 from relay2onnx.lower.arguments import per_axis
 from relay2onnx.lower.layouts import Image
 from relay2onnx.lower.registry import op
@@ -36,43 +37,22 @@ def _largest(x: Value) -> float:
 
 
 @op("nn.max_pool1d", "nn.max_pool2d", "nn.max_pool3d")
-def max_pool(
-    b: Builder,
-    data: Value,
-    *,
-    pool_size: list[int],
-    strides: list[int] | None = None,
-    dilation: list[int] | None = None,
-    padding: list[int] | None = None,
-    layout: str | None = None,
-    out_layout: str | None = None,
-    ceil_mode: bool = False,
-) -> Value:
-    image = Image.of(layout, len(pool_size))
-    x, window = image.enter(b, data), read_window(pool_size, strides, padding, dilation)
-    pooled = pooling.max_pool(b, x, window, _overhang(window, x) if ceil_mode else ())
-    return _leave(b, image, pooled, out_layout)
+def max_pool(b: Builder, data: Value, attrs: PoolAttrs) -> Value:
+    image = Image.of(attrs.layout, len(attrs.pool_size))
+    x = image.enter(b, data)
+    window = read_window(attrs.pool_size, attrs.strides, attrs.padding, attrs.dilation)
+    pooled = pooling.max_pool(b, x, window, _overhang(window, x) if attrs.ceil_mode else ())
+    return _leave(b, image, pooled, attrs.out_layout)
 
 
 @op("nn.avg_pool1d", "nn.avg_pool2d", "nn.avg_pool3d")
-def avg_pool(
-    b: Builder,
-    data: Value,
-    *,
-    pool_size: list[int],
-    strides: list[int] | None = None,
-    dilation: list[int] | None = None,
-    padding: list[int] | None = None,
-    layout: str | None = None,
-    out_layout: str | None = None,
-    ceil_mode: bool = False,
-    count_include_pad: bool = False,
-) -> Value:
-    image = Image.of(layout, len(pool_size))
-    x, window = image.enter(b, data), read_window(pool_size, strides, padding, dilation)
-    overhang = _overhang(window, x) if ceil_mode else ()
-    pooled = pooling.average_pool(b, x, window, overhang, count_include_pad, _largest(x))
-    return _leave(b, image, pooled, out_layout)
+def avg_pool(b: Builder, data: Value, attrs: AvgPoolAttrs) -> Value:
+    image = Image.of(attrs.layout, len(attrs.pool_size))
+    x = image.enter(b, data)
+    window = read_window(attrs.pool_size, attrs.strides, attrs.padding, attrs.dilation)
+    overhang = _overhang(window, x) if attrs.ceil_mode else ()
+    pooled = pooling.average_pool(b, x, window, overhang, attrs.count_include_pad, _largest(x))
+    return _leave(b, image, pooled, attrs.out_layout)
 
 
 def _leave(b: Builder, image: Image, pooled: Value, out_layout: str | None) -> Value:

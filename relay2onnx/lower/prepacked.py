@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 
 from irsource.arrays import Array
@@ -11,6 +13,7 @@ from onnxgen.ir import dims as d
 from onnxgen.ir.dims import Dim
 from onnxgen.ir.dtypes import F16
 from onnxgen.ir.graph import Value
+from relay2onnx.attribute_records import PrepackedConvAttrs
 from relay2onnx.lower.convolution import Convolution
 from relay2onnx.lower.layouts import Image, from_plain, to_plain
 from relay2onnx.lower.registry import element_type, op
@@ -72,34 +75,17 @@ def _gemm_matrix(b: Builder, weight: Value) -> Value:
     "nn.contrib_conv2d_winograd_without_weight_transform",
     "nn.contrib_conv2d_gemm_without_weight_transform",
 )
-def prepacked_conv(
-    b: Builder,
-    data: Value,
-    weight: Value,
-    *,
-    channels: int,
-    kernel_size: list[int],
-    tile_size: int | None = None,
-    strides: list[int] | None = None,
-    padding: list[int] | None = None,
-    dilation: list[int] | None = None,
-    groups: int = 1,
-    data_layout: str = "NCHW",
-    kernel_layout: str = "OIHW",
-    out_layout: str | None = None,
-    out_dtype: str = "",
-) -> Value:
-    """Only the Winograd form has a `tile_size`. `kernel_layout` is that of the weight before."""
-    image = Image.of(data_layout, 2)
+def prepacked_conv(b: Builder, data: Value, weight: Value, attrs: PrepackedConvAttrs) -> Value:
+    image = Image.of(attrs.data_layout, 2)
     inputs = image.enter(b, data).dims[1]
-    if tile_size is None:
+    channels, kernel_size = attrs.channels, attrs.kernel_size
+    if attrs.tile_size is None:
         matrix = b.slice(_gemm_matrix(b, weight), 0, 0, d.product(kernel_size) * inputs)
         kernel = b.reshape(b.slice(matrix, 1, 0, channels), [*kernel_size, inputs, channels])
         kernel = to_plain(b, kernel, "HWIO", "OIHW")
     else:
-        tiles = to_plain(b, weight, _winograd_layout(weight, data_layout, inputs, channels), "OIHW")
-        kernel = _transformed(b, tiles, np.linalg.pinv(_winograd_matrix(tile_size, kernel_size[0])))
-    shape = Convolution(
-        image, strides, padding, dilation, groups, channels, kernel_size, None, out_layout
-    )
-    return shape.forward(b, data, kernel, element_type(out_dtype, data.dtype))
+        layout = _winograd_layout(weight, image.layout, inputs, channels)
+        inverse = np.linalg.pinv(_winograd_matrix(attrs.tile_size, kernel_size[0]))
+        kernel = _transformed(b, to_plain(b, weight, layout, "OIHW"), inverse)
+    shape = Convolution(image, replace(attrs, kernel_layout="OIHW"))
+    return shape.forward(b, data, kernel, element_type(attrs.out_dtype, data.dtype))

@@ -105,7 +105,11 @@ def channels_first(rank: int) -> str:
 
 
 def in_layout(
-    x: Array, rank: int, layout: str, function: Callable[[Array], Array], out_layout: str = ""
+    x: Array,
+    rank: int,
+    layout: str | None,
+    function: Callable[[Array], Array],
+    out_layout: str | None = None,
 ) -> Array:
     """Apply a function that is written for NCW, NCHW or NCDHW."""
     plain = channels_first(rank)

@@ -29,11 +29,11 @@ def full_like(like: Array, fill: Array) -> Array:
 
 def _register_filled(name: str, make: Callable[..., Array]) -> None:
     @op(name)
-    def filled(*, shape: list[int], dtype: str = "") -> Array:
+    def filled(*, shape: list[int], dtype: str) -> Array:
         return make(shape, carrier(dtype))
 
     @op(f"dyn.{name}")
-    def dyn_filled(sizes: list[int], *, shape: object = None, dtype: str = "") -> Array:
+    def dyn_filled(sizes: list[int], *, shape: object = None, dtype: str) -> Array:
         return make(sizes, carrier(dtype))
 
 

@@ -11,7 +11,7 @@ from relay2onnx.reference.common import exact_product, relayout
 from relay2onnx.reference.registry import op
 
 
-@op("nn.matmul", "nn.batch_matmul")
+@op("nn.matmul")
 def matmul(
     a: Array,
     b: Array,
@@ -23,6 +23,13 @@ def matmul(
 ) -> Array:
     a, b = a.mT if transpose_a else a, b.mT if transpose_b else b
     return exact_product(a, b, out_dtype, np.matmul)
+
+
+@op("nn.batch_matmul")
+def batch_matmul(
+    a: Array, b: Array, *, out_dtype: str = "", transpose_a: bool = False, transpose_b: bool = False
+) -> Array:
+    return matmul(a, b, out_dtype=out_dtype, transpose_a=transpose_a, transpose_b=transpose_b)
 
 
 @op("nn.dense")

@@ -39,13 +39,16 @@ def dyn_pad(
 
 @op("nn.mirror_pad")
 def mirror_pad(
-    x: Array, *, pad_width: list[list[int]], mode: Literal["symmetric", "reflect"] = "symmetric"
+    x: Array, *, pad_width: list[list[int]], mode: Literal["SYMMETRIC", "REFLECT"] = "SYMMETRIC"
 ) -> Array:
-    return np.pad(x, width_pairs(pad_width, x.ndim), mode)
+    return np.pad(
+        x, width_pairs(pad_width, x.ndim), "reflect" if mode == "REFLECT" else "symmetric"
+    )
 
 
 @op("nn.dilate")
-def dilate(x: Array, *, strides: list[int], dilation_value: float = 0.0) -> Array:
+def dilate(x: Array, *, strides: list[int] | None = None, dilation_value: float = 0.0) -> Array:
+    strides = strides or [1, 1]
     shape = [(size - 1) * stride + 1 for size, stride in zip(x.shape, strides, strict=True)]
     result = np.full(shape, dilation_value, x.dtype)
     result[tuple(slice(None, None, stride) for stride in strides)] = x

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
 from irsource.arrays import Array
 from irsource.errors import SourceError
-from irsource.numerics.windows import convolve
-from relay2onnx.reference.common import exact_product, in_layout, pad_pairs, per_axis, relayout
-from relay2onnx.reference.convolution import Sizes, centred
-from relay2onnx.reference.linear import dense
+from relay2onnx.attribute_records import PrepackedConvAttrs
+from relay2onnx.reference.common import relayout
+from relay2onnx.reference.convolution import convolution
 from relay2onnx.reference.registry import op
 
 # TVM's interpolation points: the first list has room for six, and the second for eight.
@@ -62,46 +62,10 @@ def _from_matrix(weight: Array, kernel_size: list[int], inputs: int, outputs: in
     "nn.contrib_conv2d_winograd_without_weight_transform",
     "nn.contrib_conv2d_gemm_without_weight_transform",
 )
-def prepacked_conv(
-    x: Array,
-    weight: Array,
-    *,
-    channels: int,
-    kernel_size: list[int],
-    tile_size: int | None = None,
-    strides: Sizes = None,
-    padding: Sizes = None,
-    dilation: Sizes = None,
-    groups: int = 1,
-    data_layout: str = "NCHW",
-    kernel_layout: str = "OIHW",
-    out_layout: str = "",
-    out_dtype: str = "",
-) -> Array:
-    geometry = per_axis(strides, 2), pad_pairs(padding, 2), per_axis(dilation, 2), groups
-
-    def apply(image: Array) -> Array:
-        if tile_size is None:
-            kernel = _from_matrix(weight, kernel_size, image.shape[1], channels)
-        else:
-            kernel = _from_tiles(weight, tile_size, kernel_size[0], channels)
-        return exact_product(image, kernel, out_dtype, lambda a, b: convolve(a, b, *geometry))
-
-    return in_layout(x, 2, data_layout, apply, out_layout)
-
-
-@op("qnn.contrib_dense_pack")
-def quantized_dense_pack(
-    x: Array,
-    weight: Array,
-    zero: Array,
-    weight_zero: Array,
-    scale: Array,
-    weight_scale: Array,
-    *,
-    units: int | None = None,
-    out_dtype: str = "",
-    weight_layout: str = "NC",
-) -> Array:
-    rows = centred(relayout(weight, weight_layout, "NC"), weight_zero)
-    return dense(centred(x, zero, x.ndim - 1), rows, out_dtype=out_dtype or "int32")
+def prepacked_conv(x: Array, weight: Array, attrs: PrepackedConvAttrs) -> Array:
+    if attrs.tile_size is None:
+        inputs = relayout(x, attrs.data_layout or "NCHW", "NCHW").shape[1]
+        kernel = _from_matrix(weight, attrs.kernel_size, inputs, attrs.channels)
+    else:
+        kernel = _from_tiles(weight, attrs.tile_size, attrs.kernel_size[0], attrs.channels)
+    return convolution(x, kernel, 2, replace(attrs, kernel_layout="OIHW"))

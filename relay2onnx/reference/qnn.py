@@ -8,11 +8,12 @@ from typing import Literal
 import numpy as np
 
 from irsource.arrays import Array, DType
-from relay2onnx.reference.common import along, carrier, round_half_away
-from relay2onnx.reference.convolution import centred
+from relay2onnx.attribute_records import AvgPoolAttrs, ConvAttrs, ConvTransposeAttrs
+from relay2onnx.reference.common import along, carrier, relayout, round_half_away
+from relay2onnx.reference.convolution import centred, convolution
 from relay2onnx.reference.elementwise import REAL_FUNCTIONS
 from relay2onnx.reference.linear import dense, matmul
-from relay2onnx.reference.pooling import Sizes, fixed_pool
+from relay2onnx.reference.pooling import fixed_pool
 from relay2onnx.reference.registry import op
 
 
@@ -83,7 +84,7 @@ def requantize(
     axis: int = -1,
     rounding: Literal["None", "UPWARD", "TONEAREST"] = "None",
     compute_dtype: Literal["None", "int64", "float32", "float64"] = "None",
-    out_dtype: str = "int32",
+    out_dtype: str = "",
 ) -> Array:
     steps = x.astype(np.int32) - along(zero, axis, x.ndim)
     factor = np.divide(along(scale, axis, x.ndim), along(out_scale, axis, x.ndim), dtype=np.float64)
@@ -97,7 +98,33 @@ def requantize(
     return _saturated(result, carrier(out_dtype, x.dtype))
 
 
-@op("qnn.dense")
+@op("qnn.conv2d")
+def quantised_conv(
+    x: Array,
+    weight: Array,
+    zero: Array,
+    weight_zero: Array,
+    scale: Array,
+    weight_scale: Array,
+    attrs: ConvAttrs,
+) -> Array:
+    return convolution(x, weight, 2, attrs, zero, weight_zero)
+
+
+@op("qnn.conv2d_transpose")
+def quantised_conv_transpose(
+    x: Array,
+    weight: Array,
+    zero: Array,
+    weight_zero: Array,
+    scale: Array,
+    weight_scale: Array,
+    attrs: ConvTransposeAttrs,
+) -> Array:
+    return convolution(x, weight, 2, attrs, zero, weight_zero)
+
+
+@op("qnn.dense", "qnn.contrib_dense_pack")
 def quantised_dense(
     x: Array,
     weight: Array,
@@ -107,9 +134,11 @@ def quantised_dense(
     weight_scale: Array,
     *,
     units: int | None = None,
-    out_dtype: str = "int32",
+    out_dtype: str = "",
+    weight_layout: str = "NC",
 ) -> Array:
-    return dense(centred(x, zero, x.ndim - 1), centred(weight, weight_zero), out_dtype=out_dtype)
+    rows = centred(relayout(weight, weight_layout, "NC"), weight_zero)
+    return dense(centred(x, zero, x.ndim - 1), rows, out_dtype=out_dtype or "int32")
 
 
 @op("qnn.batch_matmul")
@@ -156,8 +185,8 @@ def _register_binary(name: str) -> None:
             return _saturated(
                 _scaled(left * right, both / scale.astype(np.float64)) + zero, a.dtype
             )
-        left = requantize(a, a_scale, a_zero, scale, zero, axis=lhs_axis)
-        right = requantize(b, b_scale, b_zero, scale, zero, axis=rhs_axis)
+        left = requantize(a, a_scale, a_zero, scale, zero, axis=lhs_axis, out_dtype="int32")
+        right = requantize(b, b_scale, b_zero, scale, zero, axis=rhs_axis, out_dtype="int32")
         return _saturated(left + right - zero if name == "add" else left - right + zero, a.dtype)
 
 
@@ -200,38 +229,17 @@ def concatenate(
 def leaky_relu(
     x: Array, scale: Array, zero: Array, out_scale: Array, out_zero: Array, *, alpha: float = 0.25
 ) -> Array:
-    kept = requantize(x, scale, zero, out_scale, out_zero)
+    kept = requantize(x, scale, zero, out_scale, out_zero, out_dtype="int32")
     leaked = _scaled(kept, np.array(alpha)) + _scaled(out_zero, np.array(1 - alpha))
     return _saturated(np.where(x < zero, leaked, kept), x.dtype)
 
 
 @op("qnn.avg_pool2d")
 def avg_pool2d(
-    x: Array,
-    scale: Array,
-    zero: Array,
-    out_scale: Array,
-    out_zero: Array,
-    *,
-    pool_size: list[int],
-    strides: Sizes = None,
-    padding: Sizes = None,
-    dilation: Sizes = None,
-    layout: str = "NCHW",
-    out_layout: str = "",
-    ceil_mode: bool = False,
-    count_include_pad: bool = False,
+    x: Array, scale: Array, zero: Array, out_scale: Array, out_zero: Array, attrs: AvgPoolAttrs
 ) -> Array:
-    pooled = fixed_pool(2, is_average=True)(
-        requantize(x, scale, zero, out_scale, out_zero),
-        pool_size=pool_size,
-        strides=strides,
-        padding=padding,
-        dilation=dilation,
-        layout=layout,
-        out_layout=out_layout,
-        ceil_mode=ceil_mode,
-        count_include_pad=count_include_pad,
+    pooled = fixed_pool(
+        requantize(x, scale, zero, out_scale, out_zero, out_dtype="int32"), 2, attrs
     )
     return _saturated(pooled, x.dtype)
 

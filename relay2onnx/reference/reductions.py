@@ -108,11 +108,11 @@ _register_scan("cumprod", np.multiply)
 
 
 @op("collapse_sum_to")
-def collapse_sum_to(x: Array, sizes: list[int], *, shape: object = None, dtype: str = "") -> Array:
+def collapse_sum_to(x: Array, sizes: list[int], *, shape: list[int], dtype: str = "") -> Array:
     aligned = [1] * (x.ndim - len(sizes)) + sizes
     return _sum(x, tuple(axis for axis in range(x.ndim) if aligned[axis] == 1)).reshape(sizes)
 
 
 @op("collapse_sum_like")
 def collapse_sum_like(x: Array, like: Array) -> Array:
-    return collapse_sum_to(x, list(like.shape))
+    return collapse_sum_to(x, list(like.shape), shape=list(like.shape))

@@ -145,7 +145,7 @@ def dyn_tile(x: Array, counts: list[int], *, reps: object = None) -> Array:
 
 
 @op("repeat")
-def repeat(x: Array, *, repeats: int, axis: int) -> Array:
+def repeat(x: Array, *, repeats: int, axis: int | None = None) -> Array:
     return np.repeat(x, repeats, axis)
 
 

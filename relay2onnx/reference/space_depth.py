@@ -47,7 +47,7 @@ def depth_to_space(
 
 @op("nn.space_to_depth")
 def space_to_depth(
-    x: Array, *, block_size: int = 1, layout: str = "NCHW", mode: Literal["", "DCR"] = ""
+    x: Array, *, block_size: int = 1, layout: str = "NCHW", mode: Literal["", "DCR"] = "DCR"
 ) -> Array:
     def gather(image: Array) -> Array:
         batch, channels = image.shape[:2]

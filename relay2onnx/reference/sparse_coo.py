@@ -20,7 +20,9 @@ def sparse_to_dense(
 
 
 @op("dyn.sparse_to_dense")
-def dyn_sparse_to_dense(indices: Array, values: Array, default: Array, shape: list[int]) -> Array:
+def dyn_sparse_to_dense(
+    indices: Array, values: Array, default: Array, shape: list[int], *, output_shape: object = None
+) -> Array:
     return sparse_to_dense(indices, values, default, output_shape=shape)
 
 

@@ -186,8 +186,8 @@ def test_a_bare_text_that_ends_in_a_name_is_not_taken_as_whole():
         (OTHER.replace("main", "g"), {}, r"no `@main`[\s\S]*--function.*`g`, `f`"),
         (MAIN, {"function": "other"}, r"`@other`[\s\S]*`main`"),
         (MAIN, {"outputs": ("logits",)}, "`logits`"),
-        (MAIN, {"input_shapes": {"img": (2,)}}, "`img`, which is not an input"),
-        (MAIN, {"input_shapes": {"x": (2, 1)}}, r"rank 2, but it is a Tensor\[\(2\)"),
+        (MAIN, {"input_shape": {"img": (2,)}}, "`img`, which is not an input"),
+        (MAIN, {"input_shape": {"x": (2, 1)}}, r"rank 2, but it is a Tensor\[\(2\)"),
     ],
     ids=lambda value: str(value)[-24:],
 )

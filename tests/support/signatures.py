@@ -5,19 +5,21 @@ import inspect
 REQUIRED = "<required>"
 
 
-def _defaults(function, skip):
+def _defaults(function, skip, operands_by_position):
     """The default of each parameter by its source name, less the first `skip` parameters."""
-    parameters = list(inspect.signature(function).parameters.values())[skip:]
-    return {
-        found.name.removesuffix("_"): REQUIRED if found.default is found.empty else found.default
-        for found in parameters
-    }
+    defaults = {}
+    for index, found in enumerate(list(inspect.signature(function).parameters.values())[skip:]):
+        is_numbered = operands_by_position and found.kind is not found.KEYWORD_ONLY
+        name = f"operand {index}" if is_numbered else found.name.removesuffix("_")
+        defaults[name] = REQUIRED if found.default is found.empty else found.default
+    return defaults
 
 
-def signature_differences(lowering, interpreter):
+def signature_differences(lowering, interpreter, operands_by_position=False):
     """One line for each parameter that two `Registry` tables name or default differently.
 
-    Every version of every operator that both tables have is compared.
+    Every version of every operator that both tables have is compared. Relay gives its operands by
+    position, so their names do not matter there.
     """
     differences = []
     for name in sorted(set(lowering) & set(interpreter)):
@@ -27,8 +29,8 @@ def signature_differences(lowering, interpreter):
             if lower is None or interpret is None:
                 differences.append(f"{label}: only one table has it")
                 continue
-            lowered = _defaults(lower, skip=1)  # The first parameter is the builder.
-            interpreted = _defaults(interpret, skip=0)
+            lowered = _defaults(lower, 1, operands_by_position)  # The first is the builder.
+            interpreted = _defaults(interpret, 0, operands_by_position)
             for parameter in sorted({*lowered, *interpreted}):
                 left = lowered.get(parameter, "<absent>")
                 right = interpreted.get(parameter, "<absent>")

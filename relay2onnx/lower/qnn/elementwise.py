@@ -12,6 +12,7 @@ from onnxgen.ir.dtypes import F32, I8, I32
 from onnxgen.ir.graph import Value
 from onnxgen.recipes.arithmetic import floor_divide
 from onnxgen.recipes.quantization import Quantization, saturate
+from relay2onnx.attribute_records import AvgPoolAttrs
 from relay2onnx.lower.pooling import avg_pool
 from relay2onnx.lower.qnn.fixed_point import scaled_by_ratio
 from relay2onnx.lower.qnn.quantize import read_quantization, rescale
@@ -140,30 +141,11 @@ def average_pool(
     input_zero_point: Value,
     output_scale: Value,
     output_zero_point: Value,
-    *,
-    pool_size: list[int],
-    strides: list[int] | None = None,
-    dilation: list[int] | None = None,
-    padding: list[int] | None = None,
-    layout: str = "NCHW",
-    out_layout: str | None = None,
-    ceil_mode: bool = False,
-    count_include_pad: bool = False,
+    attrs: AvgPoolAttrs,
 ) -> Value:
     source = read_quantization(b, data, input_scale, input_zero_point)
     target = read_quantization(b, data, output_scale, output_zero_point)
-    pooled = avg_pool(
-        b,
-        rescale(b, data, source, target),
-        pool_size=pool_size,
-        strides=strides,
-        dilation=dilation,
-        padding=padding,
-        layout=layout,
-        out_layout=out_layout,
-        ceil_mode=ceil_mode,
-        count_include_pad=count_include_pad,
-    )
+    pooled = avg_pool(b, rescale(b, data, source, target), attrs)
     return saturate(b, pooled, data.dtype)
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from onnxgen.building.builder import Builder
 from onnxgen.ir.dtypes import I32
 from onnxgen.ir.graph import Value
+from relay2onnx.attribute_records import ConvAttrs, ConvTransposeAttrs
 from relay2onnx.lower.arguments import check_units, oriented
 from relay2onnx.lower.convolution import Convolution
 from relay2onnx.lower.layouts import Image, to_plain
@@ -21,31 +22,11 @@ def conv(
     kernel_zero_point: Value,
     input_scale: Value,
     kernel_scale: Value,
-    *,
-    strides: list[int] | None = None,
-    padding: list[int] | None = None,
-    dilation: list[int] | None = None,
-    groups: int = 1,
-    channels: int | None = None,
-    kernel_size: list[int] | None = None,
-    data_layout: str = "NCHW",
-    kernel_layout: str = "OIHW",
-    out_layout: str | None = None,
-    out_dtype: str = "",
+    attrs: ConvAttrs,
 ) -> Value:
-    shape = Convolution(
-        Image.of(data_layout, 2),
-        strides,
-        padding,
-        dilation,
-        groups,
-        channels,
-        kernel_size,
-        kernel_layout,
-        out_layout,
-    )
+    shape = Convolution(Image.of(attrs.data_layout, 2), attrs)
     zeros = input_zero_point, kernel_zero_point
-    return shape.forward(b, data, weight, element_type(out_dtype, I32), zeros)
+    return shape.forward(b, data, weight, element_type(attrs.out_dtype, I32), zeros)
 
 
 @op("qnn.conv2d_transpose")
@@ -57,32 +38,12 @@ def conv_transpose(
     kernel_zero_point: Value,
     input_scale: Value,
     kernel_scale: Value,
-    *,
-    channels: int | None = None,
-    kernel_size: list[int] | None = None,
-    strides: list[int] | None = None,
-    output_padding: list[int] | None = None,
-    padding: list[int] | None = None,
-    dilation: list[int] | None = None,
-    groups: int = 1,
-    data_layout: str = "NCHW",
-    kernel_layout: str = "IOHW",
-    out_layout: str | None = None,
-    out_dtype: str = "",
+    attrs: ConvTransposeAttrs,
 ) -> Value:
-    shape = Convolution(
-        Image.of(data_layout, 2),
-        strides,
-        padding,
-        dilation,
-        groups,
-        channels,
-        kernel_size,
-        kernel_layout,
-        out_layout,
-    )
+    shape = Convolution(Image.of(attrs.data_layout, 2), attrs)
     zeros = input_zero_point, kernel_zero_point
-    return shape.transposed(b, data, weight, output_padding, element_type(out_dtype, I32), zeros)
+    dtype = element_type(attrs.out_dtype, I32)
+    return shape.transposed(b, data, weight, attrs.output_padding, dtype, zeros)
 
 
 @op("qnn.dense", "qnn.contrib_dense_pack")

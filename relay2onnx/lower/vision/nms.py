@@ -69,13 +69,12 @@ def get_valid_counts(
     data: Value,
     threshold: Value | None = None,
     *,
-    score_threshold: float | None = None,
     id_index: int = 0,
     score_index: int = 1,
 ) -> list[Value]:
-    """Releases before 0.8 give the threshold as an attribute."""
+    """Releases before 0.8 leave out a threshold of 0."""
     require_rank(3, data=data)
-    least = b.cast(threshold, data.dtype) if threshold else score_threshold or 0.0
+    least = b.cast(threshold, data.dtype) if threshold else 0.0
     keep = b.Greater(_field(b, data, score_index), least)
     if id_index >= 0:
         keep = b.And(keep, b.GreaterOrEqual(_field(b, data, id_index), 0))

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
 
 import numpy as np
 
@@ -17,19 +16,9 @@ from onnxgen.ir.graph import Value
 from onnxgen.recipes import resampling
 from onnxgen.recipes.broadcasting import along
 from onnxgen.recipes.resampling import sample_cubic, sample_linear, take_clamped
+from relay2onnx.attribute_records import Coordinates, ResizeAttrs, ResizeMethod, Rounding
 from relay2onnx.lower.layouts import Image
 from relay2onnx.lower.registry import element_type, op
-
-Method = Literal["nearest_neighbor", "linear", "bilinear", "trilinear", "cubic", "bicubic"]
-Coordinates = Literal[
-    "half_pixel",
-    "align_corners",
-    "asymmetric",
-    "pytorch_half_pixel",
-    "tf_half_pixel_for_nn",
-    "tf_crop_and_resize",
-]
-Rounding = Literal["", "round", "round_prefer_floor", "round_prefer_ceil", "floor", "ceil"]
 
 # TVM's allowance for positions that should be whole.
 _EPSILON = 1e-5
@@ -40,7 +29,7 @@ _CENTRED = ("half_pixel", "pytorch_half_pixel")
 class Resizing:
     """`roi` has all the starts and then all the ends, as fractions of the image."""
 
-    method: Method
+    method: ResizeMethod
     coordinates: Coordinates
     rounding: Rounding = ""
     roi: Value | None = None
@@ -176,6 +165,23 @@ def stated_sizes(b: Builder, sizes: Value) -> list[Dim]:
     return list(empty.dims[1:])
 
 
+def _resize(
+    b: Builder, data: Value, sizes: Sequence[Dim], roi: Value | None, attrs: ResizeAttrs
+) -> Value:
+    image = Image.of(attrs.layout, len(sizes))
+    how = Resizing(
+        attrs.method,
+        attrs.coordinate_transformation_mode,
+        attrs.rounding_method,
+        roi,
+        attrs.cubic_alpha,
+        attrs.cubic_exclude,
+        attrs.extrapolation_value,
+    )
+    resized = how.apply(b, image.enter(b, data), sizes)
+    return image.leave(b, b.cast(resized, element_type(attrs.out_dtype, data.dtype)))
+
+
 @op("dyn.image.resize2d")
 def dynamic_resize(
     b: Builder,
@@ -185,54 +191,13 @@ def dynamic_resize(
     *,
     size: object = None,
     roi: object = None,
-    layout: str | None = None,
-    method: Method = "linear",
-    coordinate_transformation_mode: Coordinates = "half_pixel",
-    rounding_method: Rounding = "round",
-    cubic_alpha: float = -0.5,
-    cubic_exclude: bool = False,
-    extrapolation_value: float = 0.0,
-    out_dtype: str = "",
+    attrs: ResizeAttrs,
 ) -> Value:
-    image = Image.holding(data, layout)
-    how = Resizing(
-        method,
-        coordinate_transformation_mode,
-        rounding_method,
-        region,
-        cubic_alpha,
-        cubic_exclude,
-        extrapolation_value,
-    )
-    resized = how.apply(b, image.enter(b, data), stated_sizes(b, sizes))
-    return image.leave(b, b.cast(resized, element_type(out_dtype, data.dtype)))
+    return _resize(b, data, stated_sizes(b, sizes), region, attrs)
 
 
 @op("image.resize1d", "image.resize2d", "image.resize3d")
 def resize(
-    b: Builder,
-    data: Value,
-    *,
-    size: list[int],
-    roi: list[float] | None = None,
-    layout: str | None = None,
-    method: Method = "linear",
-    coordinate_transformation_mode: Coordinates = "half_pixel",
-    rounding_method: Rounding = "round",
-    cubic_alpha: float = -0.5,
-    cubic_exclude: bool = False,
-    extrapolation_value: float = 0.0,
-    out_dtype: str = "",
+    b: Builder, data: Value, *, size: list[int], roi: list[float] | None = None, attrs: ResizeAttrs
 ) -> Value:
-    image, region = Image.of(layout, len(size)), b.constant(roi, F32) if roi else None
-    how = Resizing(
-        method,
-        coordinate_transformation_mode,
-        rounding_method,
-        region,
-        cubic_alpha,
-        cubic_exclude,
-        extrapolation_value,
-    )
-    resized = how.apply(b, image.enter(b, data), size)
-    return image.leave(b, b.cast(resized, element_type(out_dtype, data.dtype)))
+    return _resize(b, data, size, b.constant(roi, F32) if roi else None, attrs)

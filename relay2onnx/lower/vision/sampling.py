@@ -13,6 +13,7 @@ from onnxgen.ir import dims as d
 from onnxgen.ir.dtypes import F32
 from onnxgen.ir.graph import Value, fixed
 from onnxgen.recipes.windows import Window
+from relay2onnx.attribute_records import ConvAttrs
 from relay2onnx.lower.convolution import Convolution
 from relay2onnx.lower.layouts import Image
 from relay2onnx.lower.products import weigh_windows
@@ -98,23 +99,12 @@ def deformable_conv(
     offset: Value,
     weight: Value,
     *,
-    strides: list[int] | None = None,
-    padding: list[int] | None = None,
-    dilation: list[int] | None = None,
     deformable_groups: int = 1,
-    groups: int = 1,
-    channels: int | None = None,
-    kernel_size: list[int] | None = None,
-    data_layout: str = "NCHW",
-    kernel_layout: str = "OIHW",
-    out_layout: str | None = None,
-    out_dtype: str = "",
+    attrs: ConvAttrs,
 ) -> Value:
-    image, dtype = Image.of(data_layout, 2), element_type(out_dtype, data.dtype)
-    shape = Convolution(
-        image, strides, padding, dilation, groups, channels, kernel_size, kernel_layout, out_layout
-    )
+    image, dtype = Image.of(attrs.data_layout, 2), element_type(attrs.out_dtype, data.dtype)
+    shape = Convolution(image, attrs)
     kernel, window = shape.plain_weight(b, weight, "OI")
     x, offset = image.enter(b, data), image.enter(b, offset)
     windows = b.cast(_deformed_windows(b, x, offset, window, deformable_groups), dtype)
-    return shape.finish(b, weigh_windows(b, windows, b.cast(kernel, dtype), groups))
+    return shape.finish(b, weigh_windows(b, windows, b.cast(kernel, dtype), attrs.groups))

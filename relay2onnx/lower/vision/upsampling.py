@@ -8,15 +8,10 @@ from onnxgen.building.builder import Builder
 from onnxgen.ir.dims import Dim
 from onnxgen.ir.dtypes import F32, F64, I64
 from onnxgen.ir.graph import Value
+from relay2onnx.attribute_records import Coordinates, ResizeMethod
 from relay2onnx.lower.layouts import Image
 from relay2onnx.lower.registry import op
-from relay2onnx.lower.vision.resize import (
-    Coordinates,
-    Method,
-    Resizing,
-    nearest_index,
-    stated_sizes,
-)
+from relay2onnx.lower.vision.resize import Resizing, nearest_index, stated_sizes
 
 
 def _scaled(b: Builder, size: Dim, scale: float | Value) -> Dim:
@@ -47,10 +42,10 @@ def upsampling(
     height: float | Value | None = None,
     width: float | Value | None = None,
     *,
-    scale_h: float = 0.0,
-    scale_w: float = 0.0,
+    scale_h: float,
+    scale_w: float,
     layout: str = "NCHW",
-    method: Method = "nearest_neighbor",
+    method: ResizeMethod = "nearest_neighbor",
     align_corners: bool = False,
 ) -> Value:
     how = Resizing(method, "align_corners" if align_corners else "asymmetric")
@@ -65,11 +60,11 @@ def upsampling3d(
     height: float | Value | None = None,
     width: float | Value | None = None,
     *,
-    scale_d: float = 0.0,
-    scale_h: float = 0.0,
-    scale_w: float = 0.0,
+    scale_d: float,
+    scale_h: float,
+    scale_w: float,
     layout: str = "NCDHW",
-    method: Method = "nearest_neighbor",
+    method: ResizeMethod = "nearest_neighbor",
     coordinate_transformation_mode: Coordinates = "half_pixel",
 ) -> Value:
     how = Resizing(method, coordinate_transformation_mode)

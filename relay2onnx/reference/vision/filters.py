@@ -9,6 +9,7 @@ import numpy as np
 from irsource.arrays import Array
 from irsource.errors import SourceError
 from irsource.numerics.windows import padded, reduce_windows, windows
+from relay2onnx.attribute_records import Sizes
 from relay2onnx.reference.common import (
     carrier,
     in_layout,
@@ -17,7 +18,6 @@ from relay2onnx.reference.common import (
     per_axis,
     relayout,
 )
-from relay2onnx.reference.convolution import Sizes
 from relay2onnx.reference.registry import op
 
 

@@ -30,9 +30,9 @@ def to_top(rows: Array, wanted: Array) -> Array:
 
 @op("vision.get_valid_counts")
 def get_valid_counts(
-    x: Array, threshold: Array, *, id_index: int = 0, score_index: int = 1
+    x: Array, threshold: Array | None = None, *, id_index: int = 0, score_index: int = 1
 ) -> list[Array]:
-    valid = x[..., score_index] > threshold
+    valid = x[..., score_index] > (0 if threshold is None else threshold)
     if id_index >= 0:
         valid &= x[..., id_index] >= 0
     positions = np.arange(x.shape[1], dtype=np.int32)

@@ -3,38 +3,21 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Literal
 
 import numpy as np
 
 from irsource.arrays import Array
-from relay2onnx.reference.common import (
-    along,
-    carrier,
-    converted,
-    in_layout,
-    per_axis,
-    round_half_away,
-)
+from relay2onnx.attribute_records import Coordinates, ResizeAttrs, ResizeMethod, Rounding
+from relay2onnx.reference.common import along, carrier, converted, in_layout, round_half_away
 from relay2onnx.reference.registry import op
 from relay2onnx.reference.vision.sampling import Taps, cubic_taps, linear_taps
 
-Method = Literal["nearest_neighbor", "linear", "cubic"]
-Rounding = Literal["", "round", "floor", "ceil", "round_prefer_floor", "round_prefer_ceil"]
-Coordinates = Literal[
-    "half_pixel",
-    "align_corners",
-    "asymmetric",
-    "pytorch_half_pixel",
-    "tf_half_pixel_for_nn",
-    "tf_crop_and_resize",
-]
 _SLACK = 1e-5
 
 
 @dataclass(frozen=True)
 class Resizer:
-    method: Method
+    method: ResizeMethod
     coordinates: Coordinates
     rounding: Rounding = ""
     alpha: float = -0.5
@@ -89,7 +72,7 @@ class Resizer:
         return np.floor(positions + _SLACK)
 
     def _taps(self, positions: Array, size: int) -> Taps:
-        if self.method == "linear":
+        if self.method.endswith("linear"):
             return linear_taps(positions)
         taps = cubic_taps(positions, self.alpha)
         if self.exclude_outside:
@@ -111,32 +94,28 @@ class Resizer:
         return sum(steps, base)
 
 
-def _register_resize(names: list[str], rank: int) -> None:
-    @op(*names)
-    def resize(
-        x: Array,
-        size_operand: list[int] | None = None,
-        roi_operand: list[float] | None = None,
-        *,
-        size: list[int] | None = None,
-        roi: list[float] | None = None,
-        layout: str = "",
-        method: Method = "linear",
-        coordinate_transformation_mode: Coordinates = "half_pixel",
-        rounding_method: Rounding = "round",
-        cubic_alpha: float = -0.5,
-        cubic_exclude: bool = False,
-        extrapolation_value: float = 0.0,
-        out_dtype: str = "",
-    ) -> Array:
-        """Only `dyn.image.resize2d` has the size and the region as operands."""
-        modes = method, coordinate_transformation_mode, rounding_method
-        resizer = Resizer(*modes, cubic_alpha, cubic_exclude, extrapolation_value)
-        sizes, region = per_axis(size_operand or size, rank), roi_operand or roi
-        result = in_layout(x, rank, layout, lambda images: resizer.resize(images, sizes, region))
-        return converted(result, carrier(out_dtype, x.dtype))
+def _resize(x: Array, sizes: list[int], roi: list[float] | None, attrs: ResizeAttrs) -> Array:
+    modes = attrs.method, attrs.coordinate_transformation_mode, attrs.rounding_method
+    resizer = Resizer(*modes, attrs.cubic_alpha, attrs.cubic_exclude, attrs.extrapolation_value)
+    result = in_layout(x, len(sizes), attrs.layout, lambda one: resizer.resize(one, sizes, roi))
+    return converted(result, carrier(attrs.out_dtype, x.dtype))
 
 
-_register_resize(["image.resize1d"], 1)
-_register_resize(["image.resize2d", "dyn.image.resize2d"], 2)
-_register_resize(["image.resize3d"], 3)
+@op("image.resize1d", "image.resize2d", "image.resize3d")
+def resize(
+    x: Array, *, size: list[int], roi: list[float] | None = None, attrs: ResizeAttrs
+) -> Array:
+    return _resize(x, size, roi, attrs)
+
+
+@op("dyn.image.resize2d")
+def dynamic_resize(
+    x: Array,
+    sizes: list[int],
+    region: list[float] | None = None,
+    *,
+    size: object = None,
+    roi: object = None,
+    attrs: ResizeAttrs,
+) -> Array:
+    return _resize(x, sizes, region, attrs)

@@ -16,7 +16,7 @@ from relay2onnx.reference.common import (
     round_half_away,
 )
 from relay2onnx.reference.registry import op
-from relay2onnx.reference.vision.resize import Method, Resizer
+from relay2onnx.reference.vision.resize import Resizer
 from relay2onnx.reference.vision.sampling import linear_samples
 
 _SLACK = 1e-5
@@ -97,8 +97,7 @@ def crop_and_resize(
     extrapolation_value: float = 0.0,
     out_dtype: str = "",
 ) -> Array:
-    kind: Method = "linear" if method == "bilinear" else "nearest_neighbor"
-    resizer = Resizer(kind, "tf_crop_and_resize", "round", extrapolation=extrapolation_value)
+    resizer = Resizer(method, "tf_crop_and_resize", "round", extrapolation=extrapolation_value)
 
     def apply(images: Array) -> Array:
         pairs = zip(box_indices, boxes.tolist(), strict=True)

@@ -10,6 +10,7 @@ from typing import Literal
 import numpy as np
 
 from irsource.arrays import Array
+from relay2onnx.attribute_records import ConvAttrs
 from relay2onnx.reference.common import (
     exact_product,
     in_layout,
@@ -17,7 +18,6 @@ from relay2onnx.reference.common import (
     per_axis,
     relayout,
 )
-from relay2onnx.reference.convolution import Sizes
 from relay2onnx.reference.registry import op
 
 # For one axis: whole positions, each with its weight.
@@ -75,7 +75,7 @@ def grid_sample(
     grid: Array,
     *,
     method: Literal["bilinear", "nearest", "bicubic"] = "bilinear",
-    layout: str = "",
+    layout: str = "NCHW",
     padding_mode: PaddingMode = "zeros",
     align_corners: bool = True,
 ) -> Array:
@@ -94,7 +94,8 @@ def grid_sample(
         sampled = [_weighted(i, list(map(taps, planes[::-1], i.shape[1:]))) for i, planes in pairs]
         return np.array(sampled, x.dtype)
 
-    return in_layout(x, x.ndim - 2, layout, apply)
+    # TVM has the default NCHW for volumes too.
+    return in_layout(x, x.ndim - 2, None if layout == "NCHW" else layout, apply)
 
 
 @op("image.affine_grid")
@@ -106,27 +107,15 @@ def affine_grid(theta: Array, *, target_shape: list[int]) -> Array:
 
 @op("nn.deformable_conv2d")
 def deformable_conv2d(
-    x: Array,
-    offsets: Array,
-    weight: Array,
-    *,
-    strides: Sizes = None,
-    padding: Sizes = None,
-    dilation: Sizes = None,
-    deformable_groups: int = 1,
-    groups: int = 1,
-    channels: int | None = None,
-    kernel_size: Sizes = None,
-    data_layout: str = "NCHW",
-    kernel_layout: str = "OIHW",
-    out_layout: str = "",
-    out_dtype: str = "",
+    x: Array, offsets: Array, weight: Array, *, deformable_groups: int = 1, attrs: ConvAttrs
 ) -> Array:
     """A tap that lands outside the image is zero, however near to its edge."""
-    images, shifts = (relayout(tensor, data_layout, "NCHW") for tensor in (x, offsets))
-    kernel = relayout(weight, kernel_layout, "OIHW")
+    layout = attrs.data_layout or "NCHW"
+    images, shifts = (relayout(tensor, layout, "NCHW") for tensor in (x, offsets))
+    kernel = relayout(weight, attrs.kernel_layout or "OIHW", "OIHW")
     grid = (*kernel.shape[2:], *shifts.shape[2:])
-    steps, gaps, pads = per_axis(strides, 2), per_axis(dilation, 2), pad_pairs(padding, 2)
+    steps, gaps = per_axis(attrs.strides, 2), per_axis(attrs.dilation, 2)
+    pads = pad_pairs(attrs.padding, 2)
     at = np.indices(grid)
     bases = [at[2 + i] * steps[i] - pads[i][0] + at[i] * gaps[i] for i in range(2)]
     shifts = shifts.reshape(len(images), deformable_groups, *grid[:2], 2, *grid[2:])
@@ -138,7 +127,7 @@ def deformable_conv2d(
             (rows >= 0) & (columns >= 0) & (rows < images.shape[2]) & (columns < images.shape[3])
         )
         taps[part] = linear_samples(parts[part], [rows, columns]) * inside
-    filters = kernel.reshape(groups, len(kernel) // groups, -1)
-    stacked = taps.reshape(len(images), groups, filters.shape[2], -1)
-    result = exact_product(filters, stacked, out_dtype, np.matmul)
-    return relayout(result.reshape(len(images), -1, *grid[2:]), "NCHW", out_layout or data_layout)
+    filters = kernel.reshape(attrs.groups, len(kernel) // attrs.groups, -1)
+    stacked = taps.reshape(len(images), attrs.groups, filters.shape[2], -1)
+    result = exact_product(filters, stacked, attrs.out_dtype, np.matmul)
+    return relayout(result.reshape(len(images), -1, *grid[2:]), "NCHW", attrs.out_layout or layout)

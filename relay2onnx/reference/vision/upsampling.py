@@ -2,20 +2,13 @@
 
 from __future__ import annotations
 
-from typing import Literal
-
 import numpy as np
 
 from irsource.arrays import Array
-from relay2onnx.reference.common import (
-    converted,
-    in_layout,
-    round_half_away,
-)
+from relay2onnx.attribute_records import Coordinates, ResizeMethod
+from relay2onnx.reference.common import converted, in_layout, round_half_away
 from relay2onnx.reference.registry import op
-from relay2onnx.reference.vision.resize import Coordinates, Method, Resizer
-
-UpsamplingMethod = Literal["nearest_neighbor", "bilinear", "trilinear", "bicubic", "linear"]
+from relay2onnx.reference.vision.resize import Resizer
 
 
 def _upsample(
@@ -23,13 +16,12 @@ def _upsample(
     scales: list[float],
     is_dynamic: bool,
     layout: str,
-    method: UpsamplingMethod,
+    method: ResizeMethod,
     coordinates: Coordinates,
 ) -> Array:
     """A size that TVM works out while compiling has its halves rounded to even."""
     rounded = round_half_away if is_dynamic else np.rint
-    names: dict[str, Method] = {"nearest_neighbor": "nearest_neighbor", "bicubic": "cubic"}
-    resizer = Resizer(names.get(method, "linear"), coordinates)
+    resizer = Resizer(method, coordinates)
 
     def apply(images: Array) -> Array:
         sizes = rounded(np.multiply(images.shape[2:], scales, dtype=np.float32))
@@ -47,7 +39,7 @@ def upsampling(
     scale_h: float,
     scale_w: float,
     layout: str = "NCHW",
-    method: UpsamplingMethod = "nearest_neighbor",
+    method: ResizeMethod = "nearest_neighbor",
     align_corners: bool = False,
 ) -> Array:
     scales = [height_operand or scale_h, width_operand or scale_w]
@@ -66,7 +58,7 @@ def upsampling3d(
     scale_h: float,
     scale_w: float,
     layout: str = "NCDHW",
-    method: UpsamplingMethod = "nearest_neighbor",
+    method: ResizeMethod = "nearest_neighbor",
     coordinate_transformation_mode: Coordinates = "half_pixel",
 ) -> Array:
     scales = [depth_operand or scale_d, height_operand or scale_h, width_operand or scale_w]

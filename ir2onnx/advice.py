@@ -21,7 +21,7 @@ def speed_hints(compiled: Compiled) -> Iterator[str]:
     """Name the one flag that would help most, if there is one."""
     has_blocks = compiled.backend.block_kernels is not None
     if "integer_kernels" in compiled.gains:
-        yield "--quantize int8 would run the quantized layers in integer kernels, to within a step"
+        yield "--quantize int8 would run quantized layers in integer kernels, to within one level"
     elif "packed_weights" in compiled.gains and not has_blocks:
         yield "--target cpu or cuda would keep the quantized weights packed in memory"
     elif "int8_weights" in compiled.gains:

@@ -44,7 +44,7 @@ class Compiled(Export):
 
 @rare_collections()
 def compile_graph(b: Builder, outputs: Mapping[str, Value], options: CompileOptions) -> Compiled:
-    """Consumes the builder's graph. Warnings go to its diagnostics."""
+    """Compile the builder's graph, which is consumed. Warnings go to its diagnostics."""
     graph = b.main
     graph.set_outputs(list(outputs.values()))
     graph.remove_dead_nodes()
@@ -53,7 +53,7 @@ def compile_graph(b: Builder, outputs: Mapping[str, Value], options: CompileOpti
     done = transform(rewriter, options, ports)
     states = ports.finish()
     exported = export(graph, ports.output_names, done.opset)
-    # Pinned fused operators are the fallbacks of others, which are counted already.
+    # Fused operators with exact types are the fallbacks of others, which are counted already.
     kinds = (FUSIONS.get(without_domain(node.op)) for node in graph.walk() if not node.exact_types)
     counts = Counter(kind for kind in kinds if kind) + Counter({FUSION: done.integers.layers})
     fusions = dict(sorted(counts.items()))

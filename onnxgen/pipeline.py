@@ -105,7 +105,7 @@ class Compilation:
 
 
 def widen(c: Compilation) -> None:
-    """fp16 arithmetic becomes fp32, unless the source's types are to be kept."""
+    """Turn fp16 arithmetic into fp32, unless the source's types are to be kept."""
     if c.options.io_precision == "fp32":
         to_fp32.widen_interface(c.b)
     if c.precision != "source":
@@ -172,7 +172,7 @@ def hoist_products(c: Compilation) -> None:
 
 
 def select_kernels(c: Compilation) -> None:
-    """Replace neutral operators by the target's kernels."""
+    """Replace pseudo-ops by the target's kernels."""
     c.optimize([biases.drop_key_bias], *c.backend.before_attention)
     if c.ports.states:
         c.optimize(*c.backend.cache_kernels(c.ports))

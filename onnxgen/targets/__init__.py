@@ -1,1 +1,1 @@
-"""One `Backend` record for each target, and the rules that spell operators for it."""
+"""One `Backend` record for each target, and the rules that lower operators for it."""

@@ -34,12 +34,12 @@ def on_joined_heads(
 
 
 def expand_bias(b: Builder, node: Node, bias: Value | None) -> Value | None:
-    """Kernels broadcast a bias over batch and heads, but not over queries or keys."""
+    """Expand a bias over queries and keys, since kernels broadcast only over batch and heads."""
     return bias and b.expand(bias, [*bias.dims[:2], node[0].dims[2], node[1].dims[2]])
 
 
 def above_lowest(b: Builder, bias: Value) -> Value:
-    """Raise the lowest float by one step.
+    """Replace the lowest float by the next one above it.
 
     The standard kernel treats a row of it as fully masked and gives zeros, where Softmax would
     give equal weights.

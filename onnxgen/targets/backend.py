@@ -37,7 +37,7 @@ class Backend:
     attention_fusion: Rule = fuse_attention
     # Runs before biases and scales are folded into Gemm and Conv.
     before_layers: Rounds = ()
-    # Runs on neutral attention, whose projections are single nodes by then.
+    # Runs on the attention pseudo-op, whose projections are single nodes by then.
     before_attention: Rounds = ()
     # Runs on attention over split states.
     cache_kernels: Callable[[Ports], Rounds] = lambda ports: []

@@ -28,7 +28,7 @@ def float_rule(*roots: str) -> Callable[[RuleFunction], Rule]:
 
 
 def widened(b: Builder, x: Value) -> Value:
-    """For a decomposition whose intermediate results need more than fp16."""
+    """Cast fp16 to fp32, for a decomposition whose intermediate results need the range."""
     return b.cast(x, F32) if x.dtype == F16 else x
 
 

@@ -1,4 +1,4 @@
-"""Spells what older opsets lack with what they have. Every result is still valid at opset 21."""
+"""Decomposes the operators that older opsets lack. Every result is still valid at opset 21."""
 
 from __future__ import annotations
 
@@ -76,7 +76,10 @@ def widen_infinity_test(b: Builder, node: Node) -> Outcome:
 
 @rule("AveragePool")
 def count_only_real_elements(b: Builder, node: Node) -> Outcome:
-    """Some releases' older kernel also counts what `ceil_mode` adds beyond the padding."""
+    """Rewrite an AveragePool so that its divisor does not depend on the release.
+
+    Some releases' older kernel also counts what `ceil_mode` adds beyond the padding.
+    """
     if not counts_overhang(node) or any(node.attrs.get("pads", ())) or "auto_pad" in node.attrs:
         return None
     return variant(b, node, node.inputs, "count_include_pad")

@@ -52,7 +52,10 @@ IDENTITY_VALUES: dict[str, Any] = {
 
 
 def convert_opset(rewriter: Rewriter, opset: int) -> None:
-    """Afterwards the graph is fit only for export: its nodes may have older signatures."""
+    """Rewrite the graph for `opset`, or refuse the nodes that it cannot express.
+
+    Afterwards the graph is fit only for export: its nodes may have older signatures.
+    """
     graph = rewriter.b.main
     if opset < WORKING_OPSET:
         rules = [rule for since, listed in RULES_BEFORE.items() if opset < since for rule in listed]

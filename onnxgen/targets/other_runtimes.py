@@ -19,14 +19,17 @@ def _fits_result(cast: Node) -> bool:
 
 
 def _widened(b: Builder, byte: Value) -> Value:
-    """As int32, without a detour through the byte if it has just been narrowed from that."""
+    """Cast bytes to int32, skipping the cast that has just narrowed them from int32."""
     cast = byte.made_by("Cast")
     return cast[0] if cast and cast[0].dtype == I32 and _fits_result(cast) else b.cast(byte, I32)
 
 
 @rule("BitwiseXor", "Cast")
 def flip_sign_by_adding(b: Builder, node: Node) -> Value | None:
-    """OpenCV saturates the Cast between int8 and uint8 that goes with a flip of the top bit."""
+    """Convert between int8 and uint8 by adding an offset.
+
+    OpenCV saturates the Cast between int8 and uint8 that goes with a flip of the top bit.
+    """
     byte = unflipped(node)
     if byte is None or byte.is_constant:
         return None
@@ -35,7 +38,10 @@ def flip_sign_by_adding(b: Builder, node: Node) -> Value | None:
 
 @rule("Cast")
 def wrap_before_narrowing(b: Builder, node: Node) -> Value | None:
-    """OpenCV saturates any other Cast of an integer to a byte too, where ONNX wraps around."""
+    """Wrap an integer into a byte's range before casting it.
+
+    OpenCV saturates any other Cast of an integer to a byte too, where ONNX wraps around.
+    """
     x, dtype = node[0], node.output.dtype
     if dtype not in (I8, U8) or x.dtype.kind not in "iu" or x.is_constant or _fits_result(node):
         return None
@@ -49,7 +55,7 @@ def wrap_before_narrowing(b: Builder, node: Node) -> Value | None:
 
 @rule("Pad")
 def pad_signed_bytes_as_int32(b: Builder, node: Node) -> Value | None:
-    """OpenCV pads int8 with 127 in place of any negative fill."""
+    """Pad int8 as int32, because OpenCV pads it with 127 in place of any negative fill."""
     if node.output.dtype != I8 or not node.optional(2):
         return None
     known = small_contents(node[2], 1)
@@ -62,7 +68,10 @@ def pad_signed_bytes_as_int32(b: Builder, node: Node) -> Value | None:
 
 @rule("Loop")
 def compute_empty_initial_values(b: Builder, node: Node) -> None:
-    """OpenVINO misreads an empty initializer. The loop is changed in place, to keep its body."""
+    """Compute a loop's empty initial values rather than store them.
+
+    OpenVINO misreads an empty initializer. The loop is changed in place, to keep its body.
+    """
     for index, value in enumerate(node.inputs):
         if value and value.weight and 0 in value.dims and value.dtype.kind in "biuf":
             # Appended as it is, since `b.full` would fold it into an initializer again.

@@ -1,4 +1,4 @@
-"""Spells the neutral operators for quantized arithmetic that no integer kernel has taken."""
+"""Lowers the pseudo-ops for quantized arithmetic that no integer kernel has taken."""
 
 from __future__ import annotations
 
@@ -77,7 +77,10 @@ def _clipped_beyond(value: Value) -> float:
 
 @rule("ConvInteger")
 def convolve_groups_in_floats(b: Builder, node: Node) -> Value | None:
-    """ConvInteger has no depthwise kernel, and fp32 holds every one of these short sums."""
+    """Compute a grouped ConvInteger in fp32.
+
+    ConvInteger has no depthwise kernel, and fp32 holds every one of these short sums.
+    """
     terms = d.product(node[1].dims[1:])
     if node.attrs.get("group", 1) == 1 or not d.at_most(terms * 255**2, 2**24):
         return None
@@ -89,9 +92,9 @@ def convolve_groups_in_floats(b: Builder, node: Node) -> Value | None:
 
 @rule(DEQUANTIZE)
 def dequantize_by_kernel(b: Builder, node: Node) -> Value | None:
-    """Under --quantize int8. ONNX Runtime fuses this with a user and the QuantizeLinear after it.
+    """Emit DequantizeLinear, which ONNX Runtime fuses with a user and the next QuantizeLinear.
 
-    Other users keep the plain spelling. Before a Conv or Gemm, even with reshapes between, the
+    Other users get plain arithmetic. Before a Conv or Gemm, even with reshapes between, the
     runtime would quantize the float weight to int8 by itself, and the sums could saturate.
     """
     scale, zero = small_contents(node[1], 1), small_contents(node[2], 1)
@@ -114,7 +117,10 @@ def _has_safe_users(value: Value, depth: int = 3) -> bool:
 
 @rule("QLinearConv")
 def per_channel_convolution_as_qdq(b: Builder, node: Node) -> Value | None:
-    """OpenVINO refuses a QLinearConv with a scale per channel. ONNX Runtime fuses this back."""
+    """Write a QLinearConv with a scale per channel in the QDQ form.
+
+    OpenVINO refuses a QLinearConv with a scale per channel. ONNX Runtime fuses this back.
+    """
     if node[4].size == 1:
         return None
     return as_qdq(b, "Conv", node.operands, node.attrs)

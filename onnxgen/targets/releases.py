@@ -52,7 +52,10 @@ _LATE_INPUTS: dict[str, dict[int, Release]] = {
 
 @dataclass(frozen=True)
 class Requirement:
-    """With `flags`, the same source would load on `oldest_with_flags`."""
+    """The oldest release that runs a model.
+
+    With `flags`, the same source would load on `oldest_with_flags`.
+    """
 
     release: Release
     flags: tuple[str, ...]

@@ -23,9 +23,10 @@ from onnxgen.targets.tiny_values import keep_small_sigmoids
 
 @rule("Pad")
 def keep_zero_padding_before_max_pool(b: Builder, node: Node) -> Value | None:
-    """Up to 1.27, a Pad of zeros is merged into MaxPool, whose own padding never wins.
+    """Keep the runtime from merging a Pad of zeros into a MaxPool.
 
-    The merge needs a fill of zero bytes, which -0.0 is not.
+    Up to 1.27, a Pad of zeros is merged into MaxPool, whose own padding never wins. The merge needs
+    a fill of zero bytes, which -0.0 is not.
     """
     users = node.output.users
     pools = users[0].output.users if [user.op for user in users] == ["Cast"] else users
@@ -63,9 +64,10 @@ def _fits_int32(x: Value, depth: int = 16) -> bool:
 
 @rule("Clip", "Max", "Min", "Sign")
 def compare_wide_integers(b: Builder, node: Node) -> Value | None:
-    """Up to 1.31, these kernels compare the low halves of int64 values as signed: 2**31 < 0.
+    """Decompose int64 extrema and signs into comparisons.
 
-    Greater and Less are right, and so is a single element, which takes no vector instruction.
+    Up to 1.31, these kernels compare the low halves of int64 values as signed: 2**31 < 0. Greater
+    and Less are right, and so is a single element, which takes no vector instruction.
     """
     x, *others = node.operands
     if x.dtype != I64 or node.output.size == 1 or all(map(_fits_int32, node.operands)):
@@ -73,17 +75,17 @@ def compare_wide_integers(b: Builder, node: Node) -> Value | None:
     if node.op == "Sign":
         return b.Sub(b.cast(b.Greater(x, 0), I64), b.cast(b.Less(x, 0), I64))
     if node.op == "Clip":
-        steps = [("Less", node.optional(1)), ("Greater", node.optional(2))]
+        bounds = [("Less", node.optional(1)), ("Greater", node.optional(2))]
     else:
-        steps = [("Less" if node.op == "Max" else "Greater", other) for other in others]
-    for comparison, bound in steps:
+        bounds = [("Less" if node.op == "Max" else "Greater", other) for other in others]
+    for comparison, bound in bounds:
         x = b.Where(b.op(comparison, x, bound), bound, x) if bound else x
     return b.refine(x, node.output.dims)
 
 
 @rule("ReduceMax", "ReduceMin")
 def reduce_wide_integers(b: Builder, node: Node) -> Value | None:
-    """The same fault. Reduce the high halves as int32, then the low halves of the winners."""
+    """Reduce int64 by its high halves, then the winners' low halves, to avoid the fault above."""
     x = node[0]
     if x.dtype != I64 or _fits_int32(x):
         return None
@@ -106,7 +108,10 @@ def reduce_wide_integers(b: Builder, node: Node) -> Value | None:
 
 @rule("ReverseSequence")
 def reverse_at_least_one(b: Builder, node: Node) -> Value | None:
-    """Up to 1.27, a sequence of length 0 is not copied. A length of 1 means the same."""
+    """Raise the lengths of ReverseSequence to at least 1.
+
+    Up to 1.27, a sequence of length 0 is not copied. A length of 1 means the same.
+    """
     x, lengths = node.operands
     cast, known = lengths.node, small_contents(lengths, 4096)
     clip = cast[0].node if cast and cast.op == "Cast" else None
@@ -118,9 +123,10 @@ def reverse_at_least_one(b: Builder, node: Node) -> Value | None:
 
 @rule("AveragePool")
 def pad_before_average_pool(b: Builder, node: Node) -> Value | None:
-    """In 1.23, the count of a window takes the end padding of axis i from `pads[2 * i + 1]`.
+    """Move the padding of an AveragePool into a Pad.
 
-    Where that is too little, pad first. A fill of -0.0 keeps the Pad from being merged back.
+    In 1.23, the count of a window takes the end padding of axis i from `pads[2 * i + 1]`. Where
+    that is too little, pad first. A fill of -0.0 keeps the Pad from being merged back.
     """
     x, attrs = node[0], dict(node.attrs)
     count = x.rank - 2
@@ -156,7 +162,10 @@ def average_pool_in_fp32(b: Builder, node: Node) -> Value | None:
 
 @rule("LayerNormalization", "RMSNormalization")
 def normalize_single_element(b: Builder, node: Node) -> Value | None:
-    """From 1.21 to 1.23, these kernels refuse to normalize over one element."""
+    """Decompose a norm over one element.
+
+    From 1.21 to 1.23, these kernels refuse to normalize over one element.
+    """
     x = node[0]
     if len(node.outputs) > 1 or any(size != 1 for size in x.dims[node.attrs.get("axis", -1) :]):
         return None
@@ -172,7 +181,10 @@ def normalize_single_element(b: Builder, node: Node) -> Value | None:
 
 @rule("Attention")
 def split_grouped_heads(b: Builder, node: Node) -> Value | None:
-    """Up to 1.24, the CPU kernel is wrong for grouped heads at rank 3 in fp16."""
+    """Give fp16 Attention with grouped heads its operands at rank 4.
+
+    Up to 1.24, the CPU kernel is wrong for grouped heads at rank 3 in fp16.
+    """
     attrs = dict(node.attrs)
     heads, groups = attrs.pop("q_num_heads", 0), attrs.pop("kv_num_heads", 0)
     if heads == groups or node[0].dtype != F16:

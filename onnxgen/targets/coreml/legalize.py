@@ -1,4 +1,4 @@
-"""Spells a graph with the operators that ONNX Runtime's Core ML provider takes."""
+"""Lowers a graph to the operators that ONNX Runtime's Core ML provider takes."""
 
 from __future__ import annotations
 

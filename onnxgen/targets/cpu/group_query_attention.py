@@ -34,9 +34,10 @@ HEAD_MULTIPLE = 8
 
 @dataclass(frozen=True)
 class _Mask:
-    """What all layers share. `whole` is [B, H, S, T], and `cropped` ends with the new keys.
+    """The forms of an attention mask that all layers share.
 
-    `visible` counts the keys that it shows. It is None if there are none after the new ones.
+    `whole` is [B, H, S, T], and `cropped` ends with the new keys. `visible` counts the keys that
+    the mask shows. It is None if there are none after the new ones.
     """
 
     whole: Value
@@ -46,7 +47,7 @@ class _Mask:
 
 
 def group_query_attention(ports: Ports, options: CompileOptions) -> Rule:
-    """The rule also rewires the inputs and outputs of the two caches in `ports`."""
+    """Make the fusion rule, which also rewires the two caches' inputs and outputs in `ports`."""
     masks = cache(_mask)
     # Layers with the same positions and mask lose the same rows, so only the first is checked.
     checked: set[tuple[Value, Value | None]] = set()

@@ -1,4 +1,4 @@
-"""Neither provider runs here: spellings are run on the CPU, and judged by the kernel lists."""
+"""Neither provider runs here: rewrites are run on the CPU, and judged by the kernel lists."""
 
 import numpy as np
 import pytest
@@ -137,7 +137,7 @@ CUDA_INTEGERS = {
         for name, case in cases.items()
     ],
 )
-def test_spellings_remove_the_fallback(target, provider, x, function, expected):
+def test_decompositions_remove_the_fallback(target, provider, x, function, expected):
     b = Builder()
     y = function(b, b.input("x", x.dtype, x.shape))
     assert provider.fallbacks(b.main)

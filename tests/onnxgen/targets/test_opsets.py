@@ -88,7 +88,7 @@ def test_changed_operators_keep_their_meaning(name, opset):
 
 
 @pytest.mark.parametrize("name", ["pad axes", "wrap", "resize sizes", "mean"])
-def test_flexible_sizes_at_the_oldest_opset(name):
+def test_dynamic_dimensions_at_the_oldest_opset(name):
     function, x, expected = CHANGED[name]
     model = build(function, x, flexible=[6], opset=17)
     np.testing.assert_allclose(model(x), expected, rtol=1e-5)

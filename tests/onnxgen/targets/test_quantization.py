@@ -1,4 +1,4 @@
-"""The exact spellings of fixed-point products, against Python's integers."""
+"""The exact lowerings of fixed-point products, against Python's integers."""
 
 import numpy as np
 import pytest

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import lzma
 import struct
 import tokenize
@@ -11,10 +10,12 @@ import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import IO, Any, BinaryIO
 
 import numpy as np
+from safetensors import SafetensorError, safe_open
 
 from irsource.arrays import Array, DType
 from irsource.errors import SourceError, located
@@ -38,8 +39,9 @@ _SAFETENSORS_DTYPES = {
         if dtype.kind != "b"
     },
 }
-# What the standard library and NumPy raise on damaged archives and headers.
+# What the libraries raise on damaged archives and headers.
 _DAMAGE = (
+    SafetensorError,
     zipfile.BadZipFile,
     zlib.error,
     lzma.LZMAError,
@@ -66,7 +68,7 @@ def read_weights(path: Path) -> dict[str, Weight]:
         if head.startswith(b"PK") and head[8:9] != b"{":
             return _npz(path, file, size)
         if head[8:9] == b"{":
-            return _safetensors(path, file, size)
+            return _safetensors(path)
         if is_lfs_pointer(head):
             raise SourceError("it is a Git LFS pointer", hint=LFS_HINT)
         raise SourceError(
@@ -112,20 +114,19 @@ def _params(path: Path, file: BinaryIO, size: int) -> dict[str, Weight]:
     return weights
 
 
-def _safetensors(path: Path, file: BinaryIO, size: int) -> dict[str, Weight]:
-    """The safetensors library gives copies and no offsets, so its tensors cannot be mapped."""
-    file.seek(0)
-    entries = json.loads(file.read(_count(file, size)))
-    entries.pop("__metadata__", None)
+def _safetensors(path: Path) -> dict[str, Weight]:
+    def load(name: str) -> Array:
+        with _reading(path), safe_open(path, "numpy") as file:
+            return np.asarray(file.get_tensor(name))
+
     weights = {}
-    for name, entry in entries.items():
-        if entry["dtype"] not in _SAFETENSORS_DTYPES:
-            raise _unsupported_type(name, entry["dtype"])
-        dtype, shape = _SAFETENSORS_DTYPES[entry["dtype"]], tuple(map(int, entry["shape"]))
-        start, end = (file.tell() + int(offset) for offset in entry["data_offsets"])
-        if start < file.tell() or end > size or end - start != checked_byte_count(dtype, shape):
-            raise damaged(f"the bytes of `{name}` do not fit its shape, or lie outside the file")
-        weights[name] = Weight.in_file(path, start, dtype, shape)
+    with safe_open(path, "numpy") as file:
+        for name in file.keys():  # noqa: SIM118
+            header = file.get_slice(name)
+            if (dtype := _SAFETENSORS_DTYPES.get(header.get_dtype())) is None:
+                raise _unsupported_type(name, header.get_dtype())
+            weights[name] = Weight(dtype, tuple(header.get_shape()), partial(load, name))
+            checked_byte_count(dtype, weights[name].shape)
     return weights
 
 

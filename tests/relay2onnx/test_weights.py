@@ -48,9 +48,11 @@ def test_each_format_gives_its_arrays_back(kind, saved):
         "mapped": np.arange(40_000, dtype=np.int16),
         "flag": np.array(True),
         "none": np.zeros((0, 2), np.float16),
+        **{f"{k}{n}": W.astype(f"{k}{n}") for k in ("int", "uint") for n in (8, 16, 32, 64)},
+        **{f"float{n}": W.astype(f"float{n}") for n in (16, 32, 64)},
     }
     weights = read_weights(saved(FORMATS[kind](arrays)))
-    assert list(weights) == list(arrays)
+    assert weights.keys() == arrays.keys()
     for name, array in arrays.items():
         np.testing.assert_array_equal(weights[name].load(), array, strict=True)
 

@@ -17,12 +17,12 @@ from ir2onnx.onnx_files import load_graph
 from ir2onnx.sessions.feeds import allowed_size
 from irsource.arrays import Array
 from irsource.frontend import Port
+from onnxgen.semantics.operators import MASK_LEVEL
 
 # GroupQueryAttention's inputs.
 _LENGTHS, _BIAS = 5, 10
 # How many tokens each step takes, where that is flexible.
 _TOKENS = (3, 1, 2)
-_HIDDEN = -1e4
 
 
 def decoding_steps(ports: Sequence[Port], model: Path) -> Iterator[dict[str, Array]]:
@@ -46,7 +46,7 @@ def decoding_steps(ports: Sequence[Port], model: Path) -> Iterator[dict[str, Arr
         for port in masks:
             rows, columns = shapes[port.name][-2:]
             visible = np.tri(rows, columns, start, dtype=bool)
-            mask = np.where(visible, 0, _HIDDEN) if port.dtype.kind == "f" else visible
+            mask = np.where(visible, 0, MASK_LEVEL) if port.dtype.kind == "f" else visible
             feeds[port.name] = np.broadcast_to(mask, shapes[port.name]).astype(port.dtype)
         yield feeds
         start += count * advances

@@ -8,9 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from irsource.arrays import Array
-
-# Values this large are usually masks, which say nothing of the size of the others.
-_MASK = 1e4
+from onnxgen.semantics.operators import MASK_LEVEL
 
 
 @dataclass(frozen=True)
@@ -62,7 +60,7 @@ def sizes(array: Array) -> Array:
 def typical_size(values: Array) -> float:
     """Return the mean of these absolute values, leaving out zeros and masks."""
     values = values[values > 0]
-    ordinary = values[values < _MASK]
+    ordinary = values[values < -MASK_LEVEL]  # Masks say nothing of the size of the others.
     chosen = ordinary if ordinary.size else values
     return float(chosen.mean()) if chosen.size else 0.0
 

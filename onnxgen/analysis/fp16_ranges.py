@@ -15,14 +15,21 @@ from onnxgen.ir import dims as d
 from onnxgen.ir.dtypes import F16, F32
 from onnxgen.ir.graph import Graph, Node, Value
 from onnxgen.semantics.evaluation import contents, small_contents
-from onnxgen.semantics.operators import ATTENTIONS, LAYOUT, PRODUCTS, Trait, having, without_domain
+from onnxgen.semantics.operators import (
+    ATTENTIONS,
+    LAYOUT,
+    MASK_LEVEL,
+    PRODUCTS,
+    Trait,
+    having,
+    without_domain,
+)
 
 HALF_MAX = float(np.finfo(F16).max)
 HALF_TINY = float(np.finfo(F16).tiny)
 # fp16 holds every whole number up to here.
 HALF_WHOLE = 2048
 LONG_SUM = 256
-MASK_LEVEL = -1e4
 
 
 def _names(text: str) -> frozenset[str]:

@@ -10,7 +10,7 @@ from irsource.dynamic_dims import Kind
 from onnxgen.dynamic_shapes.axis_maps import integers
 from onnxgen.ir.dtypes import BOOL
 from onnxgen.ir.graph import Node, Value
-from onnxgen.semantics.operators import REPEATS, VIEWS
+from onnxgen.semantics.operators import MASK_LEVEL, REPEATS, VIEWS
 
 _WORDS: dict[Kind, set[str]] = {
     "batch": {"batch", "batchsize", "bs", "b", "n", "rows"},
@@ -58,7 +58,7 @@ def _padding_of(value: Value) -> list[float]:
     users = list(_consumers(value))
     if is_mask(value):
         is_additive = value.is_float and all(user.op in ("Add", "Clip", "Max") for user in users)
-        numbers.append(-1e4 if is_additive else 1)
+        numbers.append(MASK_LEVEL if is_additive else 1)
     compared = (x for user in users if user.op == "Equal" for x in user.operands if x.size == 1)
     if value.dtype.kind in "iu":
         numbers += (number for x in compared for number in integers(x) or ())

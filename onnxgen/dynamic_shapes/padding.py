@@ -17,9 +17,10 @@ from irsource.arrays import Array
 from irsource.errors import SourceError
 from onnxgen.building.builder import Builder
 from onnxgen.ir.graph import Node
+from onnxgen.semantics.operators import MASK_LEVEL
 
-# A score this far below another has no weight beside it. Masks lower scores by 1e4 or more.
-MASK_GAP = 5e3
+# A score this far below another has no weight beside it.
+MASK_GAP = -MASK_LEVEL / 2
 # Multiplied by a number this large, an activation is no longer small beside a mask.
 LARGE = 1e3
 

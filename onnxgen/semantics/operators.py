@@ -9,6 +9,9 @@ from __future__ import annotations
 from enum import Flag, auto
 from typing import NamedTuple
 
+# An additive mask hides a score with this number or a lower one: the softmax gives it weight 0.
+MASK_LEVEL = -1e4
+
 
 class Trait(Flag):
     UNARY = auto()  # Elementwise on input 0; any other inputs are scalars.

@@ -20,10 +20,9 @@ from onnxgen.passes.attention.bias_size import bias_size
 from onnxgen.passes.attention.match import ABSORBING, Bias, Fill, Match, find_attention
 from onnxgen.rewriting.rules import Declined, rule
 from onnxgen.semantics.evaluation import small_contents
+from onnxgen.semantics.operators import MASK_LEVEL
 
 ATTENTION = f"{FUSED}Attention"
-# After the softmax, a score this low has weight 0.
-MASKED = -1e4
 # Adding this in fp32 rounds away scores of up to 32.
 BLURRING = -1e9
 LARGEST_MASK_READ = 1 << 24
@@ -92,7 +91,7 @@ def _reason_to_decline(
     if any(map(differ, second.output.dims[-3::-1], (*match.view.dims[-3::-1], *[1] * value.rank))):
         return Declined("the values have more heads than the scores")
     fills = [mask.number for mask in match.masks if isinstance(mask, Fill)]
-    if not all(number <= MASKED for number in fills):
+    if not all(number <= MASK_LEVEL for number in fills):
         return Declined(f"masked scores become {max(fills):g}, which still has weight")
     if not all(_stays_apart_from_biases(match, number) for number in fills):
         return Declined("a second mask could give weight back to the masked scores")

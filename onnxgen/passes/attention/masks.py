@@ -8,10 +8,10 @@ from onnxgen.analysis.algebra import affine_of
 from onnxgen.building.builder import Builder
 from onnxgen.ir.dtypes import BOOL
 from onnxgen.ir.graph import Node, Value
-from onnxgen.passes.attention.fuse import LARGEST_MASK_READ, MASKED
+from onnxgen.passes.attention.fuse import LARGEST_MASK_READ
 from onnxgen.rewriting.rules import rule
 from onnxgen.semantics.evaluation import small_contents
-from onnxgen.semantics.operators import REPEATS, VIEWS
+from onnxgen.semantics.operators import MASK_LEVEL, REPEATS, VIEWS
 from onnxgen.semantics.shape_rules import broadcast_dims
 
 
@@ -75,7 +75,7 @@ def fill_instead_of_multiplying(b: Builder, node: Node) -> Value | None:
             is_mask = flags.dims == term.dims and flags.size != 1 and _holds_flags(flags)
             number = _value_where_unset(term, flags) if is_mask else None
             fill = (number or 0) * (1 if node.op == "Add" else -1)
-            if -np.inf < fill <= MASKED:
+            if -np.inf < fill <= MASK_LEVEL:
                 return b.Where(b.cast(flags, BOOL), scores, b.scalar(fill, scores))
     return None
 

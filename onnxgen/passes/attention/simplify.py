@@ -12,10 +12,10 @@ from onnxgen.analysis.views import size_of
 from onnxgen.building.builder import Builder
 from onnxgen.ir.dims import exact_quotient
 from onnxgen.ir.graph import Node, Value
-from onnxgen.passes.attention.fuse import ATTENTION, LARGEST_MASK_READ, MASKED, attention
+from onnxgen.passes.attention.fuse import ATTENTION, LARGEST_MASK_READ, attention
 from onnxgen.rewriting.rules import rule
 from onnxgen.semantics.evaluation import small_contents
-from onnxgen.semantics.operators import REPEATS, VIEWS
+from onnxgen.semantics.operators import MASK_LEVEL, REPEATS, VIEWS
 
 
 @rule(ATTENTION)
@@ -45,7 +45,7 @@ def read_constant_mask(b: Builder, node: Node) -> Value | None:
     length = node[0].dims[2]
     if not isinstance(length, int) or {*bias.shape[2:], node[1].dims[2]} != {length}:
         return None
-    is_causal = np.where(np.tri(length, dtype=bool), bias == 0, bias <= MASKED).all()
+    is_causal = np.where(np.tri(length, dtype=bool), bias == 0, bias <= MASK_LEVEL).all()
     return attention(b, node.inputs[:3], node.attrs["scale"], causal=True) if is_causal else None
 
 

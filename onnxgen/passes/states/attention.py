@@ -11,11 +11,12 @@ from onnxgen.building.builder import END, Builder
 from onnxgen.ir.dims import at_most
 from onnxgen.ir.dtypes import F32, I64
 from onnxgen.ir.graph import Node, Value
-from onnxgen.passes.attention.fuse import ATTENTION, MASKED, attention
+from onnxgen.passes.attention.fuse import ATTENTION, attention
 from onnxgen.passes.states.slices import read_bounds
 from onnxgen.passes.states.writes import CACHE_WRITE
 from onnxgen.recipes.slicing import Entry
 from onnxgen.rewriting.rules import rule
+from onnxgen.semantics.operators import MASK_LEVEL
 
 # For a shorter cache, finding the visible keys costs more than skipping the others saves.
 LONGEST_UNTRIMMED = 128
@@ -82,7 +83,7 @@ def visible_lengths(b: Builder, bias: Value, capacity: int) -> Value:
     A row that hides all keys alike hides none, so it sees the whole cache, as in the source.
     """
     bias = b.cast(bias, F32)
-    is_hidden = b.LessOrEqual(b.Sub(bias, b.reduce("ReduceMax", bias, [3])), MASKED)
+    is_hidden = b.LessOrEqual(b.Sub(bias, b.reduce("ReduceMax", bias, [3])), MASK_LEVEL)
     ends = b.slice(b.Add(b.arange(capacity, F32), 1), 0, 0, bias.dims[3])
     return b.cast(b.reduce("ReduceMax", b.Where(is_hidden, 0, ends), [0, 1, 3], False), I64)
 

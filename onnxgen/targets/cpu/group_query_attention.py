@@ -16,7 +16,7 @@ from onnxgen.ir.dims import Dim
 from onnxgen.ir.dtypes import F16, F32, I32, I64
 from onnxgen.ir.graph import Node, Value
 from onnxgen.options import CompileOptions
-from onnxgen.passes.attention.fuse import ATTENTION, MASKED
+from onnxgen.passes.attention.fuse import ATTENTION
 from onnxgen.passes.rotary import SWAP_HEADS_AND_SEQUENCE
 from onnxgen.passes.states.attention import CacheRead, attend_to_first, cache_read, visible_lengths
 from onnxgen.passes.states.parts import GROUP_QUERY_ATTENTION, Part, Ports
@@ -25,6 +25,7 @@ from onnxgen.recipes.control_flow import branch
 from onnxgen.recipes.slicing import Bounds, Entry, slice_axes
 from onnxgen.rewriting.rules import Declined, Outcome, Rule, rule
 from onnxgen.semantics.evaluation import small_contents
+from onnxgen.semantics.operators import MASK_LEVEL
 from onnxgen.targets.attention import above_lowest, join_heads
 from onnxgen.targets.cpu.kernel_rotary import rotary_table, take_rotation
 
@@ -228,7 +229,7 @@ def _fail_if_rows_were_lost(
         if mask:
             weights = b.Sub(mask.whole, b.reduce("ReduceMax", mask.whole, [3]))
             highest = b.Slice(b.reduce("ReduceMax", weights, [0, 1, 2], False), [0], length)
-            is_lost = b.And(is_lost, b.Greater(highest, MASKED))
+            is_lost = b.And(is_lost, b.Greater(highest, MASK_LEVEL))
         lost = b.ReduceSum(b.cast(b.And(is_lost, is_copy), I64), keepdims=0)
         # ONNX has no assertion. A Reshape to the wrong size fails, and reports its node's name.
         message = "this step needs each cache's input and output bound to one buffer"

@@ -7,12 +7,6 @@ from collections.abc import Iterable, Sequence
 from onnxgen.ir.graph import Graph, Node, Value
 
 
-def values_read(node: Node) -> list[Value]:
-    """The operands of `node` and of every node nested in it."""
-    nested = [inner for graph in node.subgraphs for inner in (*graph.walk(), graph.sink)]
-    return [value for reader in (node, *nested) for value in reader.operands]
-
-
 def independent_prefix(groups: Sequence[Iterable[Value]], results: Iterable[Value]) -> int:
     """How many of the leading `groups` of values depend on none of `results`."""
     forbidden, seen = set(results), set()
@@ -24,7 +18,7 @@ def independent_prefix(groups: Sequence[Iterable[Value]], results: Iterable[Valu
                 return count
             if value.node and not value.is_constant and value.node not in seen:
                 seen.add(value.node)
-                pending += values_read(value.node)
+                pending += value.node.reads()
     return len(groups)
 
 
@@ -40,7 +34,7 @@ def sort_nodes(graph: Graph) -> None:
                 order[node] = None
             elif node in unplaced:
                 del unplaced[node]
-                producers = [value.node for value in reversed(values_read(node)) if value.node]
+                producers = [value.node for value in reversed(node.reads()) if value.node]
                 pending += [(node, True), *((producer, False) for producer in producers)]
     graph.nodes = list(order)
     graph.remove_dead_nodes()

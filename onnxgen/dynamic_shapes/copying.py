@@ -13,12 +13,6 @@ from onnxgen.ir.dims import Dims
 from onnxgen.ir.graph import Graph, Node, Value
 
 
-def reads(node: Node) -> list[Value]:
-    """A node's operands, and those of the nodes in its subgraphs."""
-    inner = (found for graph in node.subgraphs for found in (*graph.nodes, graph.sink))
-    return [*node.operands, *(value for found in inner for value in reads(found))]
-
-
 class Copier:
     """`values` has what stands for each old value; `variants` has it with other places too."""
 

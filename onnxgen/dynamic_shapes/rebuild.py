@@ -21,7 +21,7 @@ from onnxgen.dynamic_shapes.axis_factors import (
     factorized,
 )
 from onnxgen.dynamic_shapes.axis_maps import AxisMap, axis_map, is_expansion, sliced_axes
-from onnxgen.dynamic_shapes.copying import Copier, reads
+from onnxgen.dynamic_shapes.copying import Copier
 from onnxgen.dynamic_shapes.windows import margins
 from onnxgen.ir.dims import Dim, Dims, exact_quotient
 from onnxgen.ir.graph import Graph, Node, Value
@@ -62,7 +62,7 @@ class Rebuilder(Copier):
 
     def visit(self, node: Node) -> None:
         with self.b.at(node.site):
-            if not any(self[value].places for value in reads(node)):
+            if not any(self[value].places for value in node.reads()):
                 self.copy(node)
                 return
             try:

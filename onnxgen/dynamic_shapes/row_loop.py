@@ -6,7 +6,6 @@ from collections.abc import Callable, Sequence
 
 from onnxgen.dynamic_shapes.axis_factors import NotDynamic, Tracked
 from onnxgen.dynamic_shapes.axis_maps import axis_map
-from onnxgen.dynamic_shapes.copying import reads
 from onnxgen.dynamic_shapes.rebuild import Rebuilder
 from onnxgen.ir.dims import is_symbol
 from onnxgen.ir.dtypes import BOOL, I64
@@ -45,7 +44,7 @@ class RowLoop:
 
     def takes(self, node: Node) -> bool:
         """Whether `node` joins the region. If not, whatever it reads has been emitted."""
-        if not any(value in self._results for value in reads(node)):
+        if not any(value in self._results for value in node.reads()):
             return False
         if node.site == self._nodes[-1].site or any(map(self._escapes, self._ragged)):
             self._add(node)
@@ -68,7 +67,7 @@ class RowLoop:
 
     def _add(self, node: Node) -> None:
         self._nodes.append(node)
-        self._inside.update(_nested(node))
+        self._inside.update(node.with_nested())
         self._results |= dict.fromkeys(node.outputs)
         self._study(node)
 
@@ -79,7 +78,7 @@ class RowLoop:
             self._varying.update(x for x, start in starts if x.is_float or self._varies(start))
             for inner in graph.nodes:
                 self._study(inner)
-        read, can_read = reads(node), self._rebuilder.b.symbols.can_read
+        read, can_read = node.reads(), self._rebuilder.b.symbols.can_read
         is_ragged = any(map(self._varies, _sizing(node))) or any(x in self._ragged for x in read)
         if is_ragged or (node.op != "Shape" and any(map(self._varies, read))):
             self._varying.update(node.outputs)
@@ -97,7 +96,7 @@ class RowLoop:
 
     def _emit(self) -> None:
         rebuilder, b = self._rebuilder, self._rebuilder.b
-        used = dict.fromkeys(value for node in self._nodes for value in reads(node))
+        used = dict.fromkeys(value for node in self._nodes for value in node.reads())
         rows = {old: self._stacked(old) for old in used if rebuilder[old].places}
         last = [x for x in self._nodes[-1].outputs if x not in self._ragged]
         results = [x for x in self._results if self._escapes(x) or x in last]
@@ -123,8 +122,3 @@ def _sizing(node: Node) -> Sequence[Value | None]:
     axes = axis_map(node)
     data = [0] if node.op in (*RESHAPES, "Shape") else axes.inputs if axes else []
     return [value for index, value in enumerate(node.inputs) if index not in data]
-
-
-def _nested(node: Node) -> list[Node]:
-    inner = (found for graph in node.subgraphs for found in (*graph.nodes, graph.sink))
-    return [node, *(deeper for found in inner for deeper in _nested(found))]

@@ -177,6 +177,17 @@ class Node:
             return []
         return [attr for attr in self.attrs.values() if isinstance(attr, Graph)]
 
+    def with_nested(self) -> Iterator[Node]:
+        """This node, then the live nodes and the sinks of its subgraphs at any depth."""
+        yield self
+        for graph in self.subgraphs:
+            for node in (*graph.nodes, graph.sink):
+                yield from node.with_nested() if node.alive else ()
+
+    def reads(self) -> list[Value]:
+        """The operands of this node and of everything in its subgraphs."""
+        return [value for node in self.with_nested() for value in node.operands]
+
     def __repr__(self) -> str:
         return f"{self.outputs} = {self.op}({self.inputs}, {self.attrs})"
 

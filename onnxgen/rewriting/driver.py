@@ -107,7 +107,7 @@ class Rewriter:
                     continue
                 for subgraph in node.subgraphs if node.op in CONTROL_FLOW else ():
                     # An extra use of each captured value stops rules from sinking it into a loop.
-                    keeper = Node("Output", _captured(subgraph) if node.op == "Loop" else [])
+                    keeper = Node("Output", _captured(node) if node.op == "Loop" else [])
                     if self._sweep(subgraph, by_root, required):
                         changed = True
                         self._worklist.invalidate(node.outputs)
@@ -184,10 +184,10 @@ class Rewriter:
         return None
 
 
-def _captured(graph: Graph) -> list[Value]:
-    """The non-constant results of outer nodes that the subgraph uses."""
-    inner = dict.fromkeys(graph.walk())
-    used = (value for node in inner for value in node.operands if not value.is_constant)
+def _captured(loop: Node) -> list[Value]:
+    """The non-constant results of outer nodes that the loop or its body uses."""
+    inner = set(loop.with_nested())
+    used = (value for value in loop.reads() if not value.is_constant)
     return [value for value in used if value.node and value.node not in inner]
 
 

@@ -1,7 +1,8 @@
-"""Induction variables and invariants of a Loop."""
+"""Induction variables and invariants of a Loop, and dependencies between unrolled steps."""
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from onnxgen.analysis.algebra import scalar_of
@@ -129,3 +130,18 @@ def _offset(value: Value, counter: Value, least: int, depth: int = DEEPEST) -> i
     if node.op == "Cast" and value.dtype.itemsize < (4 if value.is_float else 2):
         return None
     return _offset(node[0], counter, least, depth - 1)
+
+
+def independent_prefix(groups: Sequence[Iterable[Value]], results: Iterable[Value]) -> int:
+    """How many of the leading `groups` of values depend on none of `results`."""
+    forbidden, seen = set(results), set()
+    for count, group in enumerate(groups):
+        pending = list(group)
+        while pending:
+            value = pending.pop()
+            if value in forbidden:
+                return count
+            if value.node and not value.is_constant and value.node not in seen:
+                seen.add(value.node)
+                pending += value.node.reads()
+    return len(groups)

@@ -1,4 +1,4 @@
-"""Traces chains of reshapes, transposes and slices in a graph, and emits views as nodes."""
+"""Traces chains of reshapes, transposes and slices in a graph."""
 
 from __future__ import annotations
 
@@ -8,8 +8,7 @@ from functools import lru_cache
 from itertools import pairwise
 from typing import Any, NamedTuple
 
-from onnxgen.analysis.views import Step, View
-from onnxgen.building.builder import Builder
+from onnxgen.analysis.views import View
 from onnxgen.ir.dims import Dims, exact_quotient
 from onnxgen.ir.graph import Node, Value
 from onnxgen.semantics.evaluation import items_of
@@ -68,9 +67,6 @@ def _view_after(base: Dims, moves: tuple[Move, ...]) -> View | None:
     return view and _moved(view, moves[-1])
 
 
-spelling = lru_cache(REMEMBERED)(View.spelling)
-
-
 def traces(value: Value, ops: Collection[str] = VIEWS) -> list[Traced]:
     """`value` as a view of each tensor along its chain of `ops`, the earliest first."""
     nodes: tuple[Node, ...] = ()
@@ -93,16 +89,6 @@ def trace(value: Value, ops: Collection[str] = VIEWS) -> Traced:
 def is_free_after(value: Value, perm: Sequence[int]) -> bool:
     """Whether transposing `value` by `perm` cancels a Transpose that produced it."""
     return any(found.view.transposed(perm).is_reshape for found in traces(value))
-
-
-def apply_steps(b: Builder, x: Value, steps: Sequence[Step]) -> Value:
-    for step in steps:
-        x = b.reshape(x, step[1]) if step[0] == "Reshape" else b.transpose(x, step[1])
-    return x
-
-
-def apply_view(b: Builder, base: Value, view: View) -> Value:
-    return apply_steps(b, base, spelling(view, base.dims))
 
 
 @dataclass(frozen=True)

@@ -114,7 +114,7 @@ class View:
             axes.append(tuple(taken))
         return None if pending else View(tuple(axes))
 
-    def spelling(self, base: Dims) -> list[Step]:
+    def shortest_steps(self, base: Dims) -> list[Step]:
         """The fewest Reshapes and Transposes that make this view. It must have no repeats."""
         if self.is_reshape:
             return [] if base == self.dims else [("Reshape", self.dims)]

@@ -229,6 +229,23 @@ class Graph:
                 subgraph.remove_dead_nodes()
         self.nodes = [node for node in self.nodes if node.alive]
 
+    def sort_nodes(self) -> None:
+        """Restore topological order after nodes were added out of turn, and drop dead ones."""
+        unplaced = {node: None for node in self.nodes if node.alive}
+        order: dict[Node, None] = {}
+        for root in list(unplaced):
+            pending = [(root, False)]
+            while pending:
+                node, is_ready = pending.pop()
+                if is_ready:
+                    order[node] = None
+                elif node in unplaced:
+                    del unplaced[node]
+                    producers = [value.node for value in reversed(node.reads()) if value.node]
+                    pending += [(node, True), *((producer, False) for producer in producers)]
+        self.nodes = list(order)
+        self.remove_dead_nodes()
+
     def forget_dead_nodes(self) -> None:
         """Drop the nodes that have been removed from the list."""
         self.nodes = [node for node in self.nodes if node.alive]

@@ -3,21 +3,28 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from itertools import pairwise
 
-from onnxgen.analysis.view_tracing import (
-    apply_steps,
-    apply_view,
-    spelling,
-    stretch_of,
-    trace,
-    traces,
-)
-from onnxgen.analysis.views import Factor
+from onnxgen.analysis.view_tracing import REMEMBERED, stretch_of, trace, traces
+from onnxgen.analysis.views import Factor, Step, View
 from onnxgen.building.builder import Builder
 from onnxgen.ir.graph import Node, Value
 from onnxgen.rewriting.rules import rule
 from onnxgen.semantics.operators import RESHAPES, VIEWS
+
+_steps_of = lru_cache(REMEMBERED)(View.shortest_steps)
+
+
+def _apply_steps(b: Builder, x: Value, steps: Sequence[Step]) -> Value:
+    for step in steps:
+        x = b.reshape(x, step[1]) if step[0] == "Reshape" else b.transpose(x, step[1])
+    return x
+
+
+def apply_view(b: Builder, base: Value, view: View) -> Value:
+    """Emit the shortest chain of reshapes and transposes that makes `view` from `base`."""
+    return _apply_steps(b, base, _steps_of(view, base.dims))
 
 
 def _cost(ops: Iterable[str]) -> int:
@@ -41,10 +48,10 @@ def shorten_view_chain(b: Builder, node: Node) -> Value | None:
     if node.op == "Reshape" and not node[0].made_by(*VIEWS) and node[0].dims != node.output.dims:
         return None  # Nothing is shorter than one Reshape.
     for found in traces(node.output)[:-1]:
-        steps = spelling(found.view, found.base.dims)
+        steps = _steps_of(found.view, found.base.dims)
         saved = _cost(_removable(found.nodes)) - _cost(op for op, _ in steps)
         if saved > 0 or (saved == 0 and len(steps) < len(found.nodes)):
-            return apply_steps(b, found.base, steps)
+            return _apply_steps(b, found.base, steps)
     return None
 
 

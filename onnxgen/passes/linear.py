@@ -8,7 +8,6 @@ from __future__ import annotations
 
 from onnxgen.analysis.algebra import is_filled_with
 from onnxgen.analysis.view_tracing import (
-    apply_view,
     disjoint_stretches,
     is_free_after,
     stretch_of,
@@ -21,6 +20,7 @@ from onnxgen.ir.dims import product
 from onnxgen.ir.dtypes import F16, F32
 from onnxgen.ir.graph import Node, Value
 from onnxgen.passes.convolution import batch_norm_terms, is_pointwise
+from onnxgen.passes.layout import apply_view
 from onnxgen.rewriting.rules import rule
 from onnxgen.semantics.evaluation import small_contents
 from onnxgen.semantics.operators import REPEATS, VIEWS

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from onnxgen.analysis.view_tracing import Traced, apply_view, trace
+from onnxgen.analysis.view_tracing import Traced, trace
 from onnxgen.analysis.views import View
 from onnxgen.building.builder import Builder
 from onnxgen.ir.dims import Dim, exact_quotient
 from onnxgen.ir.dtypes import F32
 from onnxgen.ir.graph import Node, Value
 from onnxgen.passes.attention.fuse import ATTENTION, attention
+from onnxgen.passes.layout import apply_view
 from onnxgen.passes.linear import plain_gemm
 from onnxgen.passes.rotary import SWAP_HEADS_AND_SEQUENCE
 from onnxgen.passes.weights.matrices import code_bits

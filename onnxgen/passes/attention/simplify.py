@@ -7,12 +7,13 @@ import math
 import numpy as np
 
 from onnxgen.analysis.algebra import affine_step
-from onnxgen.analysis.view_tracing import apply_view, trace
+from onnxgen.analysis.view_tracing import trace
 from onnxgen.analysis.views import size_of
 from onnxgen.building.builder import Builder
 from onnxgen.ir.dims import exact_quotient
 from onnxgen.ir.graph import Node, Value
 from onnxgen.passes.attention.fuse import ATTENTION, LARGEST_MASK_READ, attention
+from onnxgen.passes.layout import apply_view
 from onnxgen.rewriting.rules import rule
 from onnxgen.semantics.evaluation import small_contents
 from onnxgen.semantics.operators import MASK_LEVEL, REPEATS, VIEWS

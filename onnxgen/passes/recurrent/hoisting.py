@@ -9,9 +9,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from contextlib import suppress
 
-from onnxgen.analysis.dependencies import independent_prefix, sort_nodes
 from onnxgen.analysis.linear_forms import column_parts
-from onnxgen.analysis.loops import Loop
+from onnxgen.analysis.loops import Loop, independent_prefix
 from onnxgen.building.builder import Builder
 from onnxgen.ir.dims import Dim
 from onnxgen.ir.graph import Graph, Node, Value, remove_if_dead
@@ -83,7 +82,7 @@ def hoist_from_steps(rewriter: Rewriter, graph: Graph) -> None:
                     _finish(b, step, b.squeeze(b.slice(shares, 0, t, t + 1), [0]), inputs)
         changed = True
     if changed:
-        sort_nodes(graph)
+        graph.sort_nodes()
 
 
 def hoist_from_loops(rewriter: Rewriter, graph: Graph) -> None:
@@ -98,9 +97,9 @@ def hoist_from_loops(rewriter: Rewriter, graph: Graph) -> None:
             for step in filter(_is_step, loop.body.nodes[::-1]):
                 if step.output.uses and loop.varying.isdisjoint(step.operands[1:]):
                     _hoist_from_loop(rewriter, vectorizer, step)
-        sort_nodes(loop.body)
+        loop.body.sort_nodes()
     if nodes:
-        sort_nodes(graph)
+        graph.sort_nodes()
 
 
 def _hoist_from_loop(rewriter: Rewriter, vectorizer: Vectorizer, step: Node) -> None:

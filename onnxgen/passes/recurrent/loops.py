@@ -11,7 +11,6 @@ from dataclasses import dataclass
 
 from onnxgen.analysis.algebra import is_filled_with, uncast
 from onnxgen.analysis.cells import Cell, match_cell
-from onnxgen.analysis.dependencies import sort_nodes
 from onnxgen.analysis.linear_forms import unreshaped
 from onnxgen.analysis.loops import Carried, Loop
 from onnxgen.building.builder import Builder
@@ -49,7 +48,7 @@ def fuse_loops(rewriter: Rewriter, graph: Graph, has_kernel: Callable[[Cell], bo
                     for old, new in results.items():
                         replace(b, old, new)
     if nodes:
-        sort_nodes(graph)
+        graph.sort_nodes()
 
 
 class _Fusion:

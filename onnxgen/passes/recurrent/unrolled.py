@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from functools import cache
 
 from onnxgen.analysis.cells import Cell, match_cell
-from onnxgen.analysis.dependencies import independent_prefix, sort_nodes
 from onnxgen.analysis.linear_forms import Projection, column_axis, pick_of
+from onnxgen.analysis.loops import independent_prefix
 from onnxgen.building.builder import Builder
 from onnxgen.ir.graph import Graph, Value
 from onnxgen.ir.symbols import Unreadable
@@ -41,7 +41,7 @@ def roll_cells(rewriter: Rewriter, graph: Graph, has_kernel: Callable[[Cell], bo
             with b.inside(graph), b.at(site), suppress(Unreadable):
                 _roll(b, steps, chain.state, replaced)
     if len(graph.nodes) > count:
-        sort_nodes(graph)
+        graph.sort_nodes()
 
 
 def _chains(graph: Graph) -> Iterator[Chain]:

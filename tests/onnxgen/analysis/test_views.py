@@ -40,7 +40,7 @@ def test_random_chains_agree_with_numpy(seed):
                 array, view = array.reshape(shape), view.reshaped(shape)
             if view is None:
                 break
-            steps = view.spelling(base.shape)
+            steps = view.shortest_steps(base.shape)
             np.testing.assert_array_equal(apply(base, steps), array, strict=True)
             assert len(steps) <= 3
             followed += 1
@@ -53,7 +53,7 @@ def test_splitting_heads_and_joining_them_again_is_nothing():
     folded = View.of(dims).reshaped((batch, length, 3, 8)).transposed((0, 2, 1, 3))
     folded = folded.reshaped((3 * batch, length, 8))
     back = folded.reshaped((batch, 3, length, 8)).transposed((0, 2, 1, 3)).reshaped(dims)
-    assert back.spelling(dims) == []
+    assert back.shortest_steps(dims) == []
 
 
 def test_a_reshape_across_a_transpose_is_not_a_view():

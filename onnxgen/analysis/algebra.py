@@ -14,7 +14,8 @@ import numpy as np
 from irsource.arrays import Array, DType
 from onnxgen.ir.dtypes import F16
 from onnxgen.ir.graph import Node, Value
-from onnxgen.semantics.evaluation import items_of, small_contents
+from onnxgen.semantics.accessors import reduced_axes
+from onnxgen.semantics.evaluation import small_contents
 from onnxgen.semantics.operators import RESHAPES
 
 DEEPEST = 6
@@ -181,14 +182,6 @@ def polynomial_of(value: Value, x: Value, depth: int = DEEPEST + 2) -> Array | N
     if node.op == "Mul":
         return algebra.polymul(left, right)
     return algebra.polyadd(left, right if node.op == "Add" else -right)
-
-
-def reduced_axes(node: Node) -> tuple[int, ...] | None:
-    listed = items_of(node[1]) if node.optional(1) else []
-    if listed is None or (not listed and node.attrs.get("noop_with_empty_axes")):
-        return None
-    axes = [node[0].axis(axis) for axis in listed if isinstance(axis, int)]
-    return tuple(sorted(set(axes or range(node[0].rank)))) if len(axes) == len(listed) else None
 
 
 @dataclass(frozen=True)

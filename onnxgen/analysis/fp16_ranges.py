@@ -14,6 +14,7 @@ from irsource.limits import MAX_FOLDED_BYTES
 from onnxgen.ir import dims as d
 from onnxgen.ir.dtypes import F16, F32
 from onnxgen.ir.graph import Graph, Node, Value
+from onnxgen.semantics.accessors import reduced_axes
 from onnxgen.semantics.evaluation import contents, small_contents
 from onnxgen.semantics.operators import (
     ATTENTIONS,
@@ -246,8 +247,8 @@ def _number(value: Value) -> float | None:
 
 def _terms(node: Node) -> d.Dim:
     """How many elements each result of a sum adds up, at most."""
-    x, axes = node[0], small_contents(node.optional(1))
-    return x.size if axes is None or not axes.size else d.product(x.dims[a] for a in axes.flat)
+    x, axes = node[0], reduced_axes(node)
+    return x.size if axes is None else d.product(x.dims[axis] for axis in axes)
 
 
 def _power(base: Range, exponent: float | None) -> Range:

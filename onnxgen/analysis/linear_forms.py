@@ -13,7 +13,7 @@ from onnxgen.analysis.algebra import scalar_of
 from onnxgen.analysis.view_tracing import stretch_of
 from onnxgen.ir.dims import Dim, product
 from onnxgen.ir.graph import Node, Value
-from onnxgen.semantics.evaluation import items_of
+from onnxgen.semantics.accessors import slices_of
 from onnxgen.semantics.operators import RESHAPES
 
 DEEPEST = 8
@@ -86,8 +86,8 @@ def _unflipped(pick: Pick) -> Pick:
     node, length = pick.base.made_by("Slice"), pick.base.dims[pick.axis]
     if node is None or node[0].dims != pick.base.dims or not isinstance(length, int):
         return pick
-    axes, steps = items_of(node.optional(3)), items_of(node.optional(4))
-    if axes != [pick.axis] or steps != [-1] or pick.index >= length:
+    steps = {axis: part.step for axis, part in (slices_of(node) or {}).items()}
+    if steps != {pick.axis: -1} or pick.index >= length:
         return pick
     return Pick(node[0], pick.axis, length - 1 - pick.index)
 

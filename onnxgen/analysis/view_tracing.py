@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from onnxgen.analysis.views import View
 from onnxgen.ir.dims import Dims, exact_quotient
 from onnxgen.ir.graph import Node, Value
-from onnxgen.semantics.evaluation import items_of
+from onnxgen.semantics.accessors import has_unit_steps, slices_of
 from onnxgen.semantics.operators import RESHAPES, VIEWS
 
 LONGEST_CHAIN = 12
@@ -106,17 +106,11 @@ def stretch_of(value: Value) -> Stretch | None:
     node = value.made_by("Slice")
     if node is None:
         return None
-    base, starts = node[0], items_of(node[1])
+    base, slices = node[0], slices_of(node)
     cut = [axis for axis in range(base.rank) if base.dims[axis] != value.dims[axis]]
-    if starts is None or len(cut) != 1:
+    if slices is None or len(cut) != 1 or not has_unit_steps(node):
         return None
-    axes = items_of(node[3]) if node.optional(3) else list(range(len(starts)))
-    steps = items_of(node[4]) if node.optional(4) else [1]
-    if axes is None or steps is None or set(steps) != {1}:
-        return None
-    start = next(
-        (s for s, a in zip(starts, axes, strict=True) if a in (cut[0], cut[0] - base.rank)), None
-    )
+    start = slices[cut[0]].start if cut[0] in slices else None
     size, count = base.dims[cut[0]], value.dims[cut[0]]
     if not (isinstance(start, int) and isinstance(size, int) and isinstance(count, int)):
         return None

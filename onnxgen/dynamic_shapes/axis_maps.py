@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-from onnxgen.ir.graph import Node, Value
+from onnxgen.ir.graph import Node
 from onnxgen.recipes.slice_update import SLICE_UPDATE, written_bounds
 from onnxgen.recipes.slicing import Bounds
+from onnxgen.semantics.accessors import integers, listed_axes, reduced_axes, slices_of
 from onnxgen.semantics.evaluation import items_of, small_contents
 from onnxgen.semantics.operators import BROADCASTING, REDUCTIONS, UNARY
 
@@ -46,24 +47,6 @@ def _rule(*ops: str) -> Callable[[Rule], Rule]:
         return function
 
     return register
-
-
-def integers(value: Value | None) -> list[int] | None:
-    items = items_of(value)
-    whole = [item for item in items or () if isinstance(item, int)]
-    return whole if items is not None and len(whole) == len(items) else None
-
-
-def listed_axes(node: Node, index: int, count: int | None = None) -> list[int] | None:
-    """The axes in an optional input, which default to the first `count`, or to all."""
-    if node.optional(index) is None:
-        return list(range(node[0].rank if count is None else count))
-    axes = integers(node[index])
-    return None if axes is None else [node[0].axis(axis) for axis in axes]
-
-
-def sliced_axes(node: Node) -> list[int] | None:
-    return listed_axes(node, 3, node[1].shape[0])
 
 
 def axis_of(node: Node) -> int:
@@ -153,7 +136,7 @@ def _fourier(node: Node) -> AxisMap | None:
 
 @_rule(*REDUCTIONS, "ArgMax", "ArgMin")
 def _reduction(node: Node) -> AxisMap | None:
-    axes = listed_axes(node, 1) if node.op in REDUCTIONS else [axis_of(node)]
+    axes = reduced_axes(node) if node.op in REDUCTIONS else [axis_of(node)]
     if not axes:
         return None
     labels = range(node[0].rank)
@@ -173,13 +156,10 @@ def _concat(node: Node) -> AxisMap:
 
 @_rule("Slice")
 def _slice(node: Node) -> AxisMap | None:
-    axes, steps = sliced_axes(node), integers(node.optional(4))
-    if axes is None or (steps is None and node.optional(4)):
+    if (slices := slices_of(node)) is None:
         return None
-    pairs = zip(axes, steps or [1] * len(axes), strict=True)
-    return _same(
-        node, (a for a, step in pairs if step != 1 or node[0].dims[a] != node.output.dims[a])
-    )
+    before, after = node[0].dims, node.output.dims
+    return _same(node, (a for a, part in slices.items() if part.step != 1 or before[a] != after[a]))
 
 
 @_rule(SLICE_UPDATE)

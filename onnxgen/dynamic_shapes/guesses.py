@@ -7,9 +7,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice, product
 
 from irsource.dynamic_dims import Kind
-from onnxgen.dynamic_shapes.axis_maps import integers
 from onnxgen.ir.dtypes import BOOL
 from onnxgen.ir.graph import Node, Value
+from onnxgen.semantics.accessors import integers
 from onnxgen.semantics.operators import MASK_LEVEL, REPEATS, VIEWS
 
 _WORDS: dict[Kind, set[str]] = {

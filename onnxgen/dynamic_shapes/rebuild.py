@@ -20,11 +20,12 @@ from onnxgen.dynamic_shapes.axis_factors import (
     after_reshape,
     factorized,
 )
-from onnxgen.dynamic_shapes.axis_maps import AxisMap, axis_map, is_expansion, sliced_axes
+from onnxgen.dynamic_shapes.axis_maps import AxisMap, axis_map, is_expansion
 from onnxgen.dynamic_shapes.copying import Copier
 from onnxgen.dynamic_shapes.windows import margins
 from onnxgen.ir.dims import Dim, Dims, exact_quotient
 from onnxgen.ir.graph import Graph, Node, Value
+from onnxgen.semantics.accessors import slices_of
 from onnxgen.semantics.operators import RESHAPES
 
 # How many nodes back `conform` looks for the constant or the broadcast that an axis came from.
@@ -202,7 +203,7 @@ class Rebuilder(Copier):
     def _bounds_from_the_ends(self, node: Node, places: Sequence[AxisFactor]) -> list[Value]:
         """`2:126` of 128 becomes `2:-2`, and `0:128` becomes `0:`."""
         b, bounds = self.b, [self[node[1]].value, self[node[2]].value]
-        axes = sliced_axes(node) or []
+        axes = list(slices_of(node) or ())
         for axis in {place.axis for place in places} & set(axes):
             before, after = margins(node, axis)
             ends = before, -after or np.iinfo(bounds[1].dtype).max

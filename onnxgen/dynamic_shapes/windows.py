@@ -6,8 +6,8 @@ from dataclasses import replace
 from fractions import Fraction
 
 from onnxgen.dynamic_shapes.axis_factors import AxisFactor, NotDynamic, Tracked
-from onnxgen.dynamic_shapes.axis_maps import integers, listed_axes, sliced_axes
 from onnxgen.ir.graph import Node, Value
+from onnxgen.semantics.accessors import integers, listed_axes, slices_of
 
 CONVOLUTIONS = ("Conv", "ConvInteger")
 POOLS = ("MaxPool", "AveragePool", "LpPool")
@@ -32,8 +32,7 @@ def grown(node: Node, place: AxisFactor, gain: Fraction | int = 1) -> AxisFactor
 
 def stride(node: Node, axis: int) -> int:
     if node.op == "Slice":
-        steps = integers(node.optional(4))
-        return steps[(sliced_axes(node) or []).index(axis)] if steps else 1
+        return (slices_of(node) or {})[axis].step
     return int(node.attrs.get("strides", [1] * axis)[axis - 2])
 
 
@@ -58,12 +57,10 @@ def pads(node: Node, axis: int) -> tuple[int, int]:
 
 def margins(node: Node, axis: int) -> tuple[int, int]:
     """How many elements a Slice drops before its start and from its stop, along `axis`."""
-    size, index = node[0].dims[axis], (sliced_axes(node) or []).index(axis)
-    starts, ends, steps = (integers(node.optional(i)) for i in (1, 2, 4))
-    step = steps[index] if steps else 1
+    size, (start, stop, step) = node[0].dims[axis], (slices_of(node) or {})[axis]
     if size == node.output.dims[axis] and step == 1:
         return 0, 0
-    if not (starts and ends and isinstance(size, int)) or step < 0:
+    if not (isinstance(start, int) and isinstance(stop, int) and isinstance(size, int)) or step < 0:
         raise NotDynamic("slices that axis")
-    start, stop, _ = slice(starts[index], ends[index]).indices(size)
+    start, stop, _ = slice(start, stop).indices(size)
     return start, size - stop

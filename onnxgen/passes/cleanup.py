@@ -12,6 +12,7 @@ from onnxgen.ir.dims import symbols_in
 from onnxgen.ir.dtypes import is_lossless
 from onnxgen.ir.graph import Node, Value
 from onnxgen.rewriting.rules import rule
+from onnxgen.semantics.accessors import has_unit_steps
 from onnxgen.semantics.evaluation import items_of
 from onnxgen.semantics.operators import BROADCASTING, VIEWS
 from onnxgen.semantics.shape_rules import broadcast_dims
@@ -65,9 +66,7 @@ def drop_empty_parts(b: Builder, node: Node) -> Value | None:
 
 @rule("Slice")
 def drop_whole_slice(b: Builder, node: Node) -> Value | None:
-    steps = items_of(node[4]) if node.optional(4) else [1]
-    is_whole = steps is not None and set(steps) <= {1} and node[0].dims == node.output.dims
-    return node[0] if is_whole else None
+    return node[0] if node[0].dims == node.output.dims and has_unit_steps(node) else None
 
 
 @rule("Pad")

@@ -12,7 +12,7 @@ from onnxgen.analysis.view_tracing import stretch_of, stretches_of_users
 from onnxgen.building.builder import Builder
 from onnxgen.ir.graph import Node, Value
 from onnxgen.rewriting.rules import rule
-from onnxgen.semantics.evaluation import items_of
+from onnxgen.semantics.accessors import slices_of
 
 MOST_USERS = 16
 
@@ -54,19 +54,16 @@ def pick_part_before_cutting(b: Builder, node: Node) -> Value | None:
     """A multi-axis Slice that selects exactly one input of a Concat reads that input."""
     if not (found := _join_behind(node)) or not node.optional(3):
         return None
-    join, axis = found
-    axes, starts = items_of(node[3]) or [], items_of(node[1])
-    steps = items_of(node[4]) if node.optional(4) else [1] * len(axes)
-    if len(axes) < 2 or axis not in axes or starts is None or steps is None:
+    (join, axis), slices = found, slices_of(node) or {}
+    if len(slices) < 2 or axis not in slices:
         return None
-    place, count = axes.index(axis), node.output.dims[axis]
-    start = starts[place]
-    if not isinstance(start, int) or not isinstance(count, int) or steps[place] != 1:
+    start, count = slices[axis].start, node.output.dims[axis]
+    if not isinstance(start, int) or not isinstance(count, int) or slices[axis].step != 1:
         return None
     pieces = _overlaps(join, start, start + count)
     if len(pieces) != 1 or pieces[0][0].dims[axis] != count:
         return None
-    others = [index for index in range(len(axes)) if index != place]
+    others = [index for index, listed in enumerate(slices) if listed != axis]
     bounds = (value and b.Gather(value, others) for value in node.inputs[1:])
     return b.refine(b.Slice(pieces[0][0], *bounds), node.output.dims)
 

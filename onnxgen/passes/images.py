@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from onnxgen.analysis.algebra import is_filled_with, reduced_axes
+from onnxgen.analysis.algebra import is_filled_with
 from onnxgen.analysis.view_tracing import stretch_of
 from onnxgen.building.builder import Builder
 from onnxgen.ir.dims import at_most
@@ -12,6 +12,7 @@ from onnxgen.ir.dtypes import F32
 from onnxgen.ir.graph import Node, Value
 from onnxgen.passes.convolution import is_pointwise
 from onnxgen.rewriting.rules import rule
+from onnxgen.semantics.accessors import reduced_axes
 from onnxgen.semantics.evaluation import small_contents
 
 LARGEST_SELECTION = 4096

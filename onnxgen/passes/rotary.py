@@ -10,7 +10,8 @@ from onnxgen.building.builder import Builder
 from onnxgen.ir.dtypes import F16, F32
 from onnxgen.ir.graph import Node, Value
 from onnxgen.rewriting.rules import Declined, rule
-from onnxgen.semantics.evaluation import items_of, small_contents
+from onnxgen.semantics.accessors import has_unit_steps
+from onnxgen.semantics.evaluation import small_contents
 from onnxgen.semantics.operators import RESHAPES
 
 LARGEST_TABLE_READ = 1 << 24
@@ -53,7 +54,7 @@ def _has_equal_halves(table: Value) -> bool:
 def _reorders_last_axis(node: Node) -> bool:
     if node.op == "Gather":
         return node[0].axis(node.attrs.get("axis", 0)) == node[0].rank - 1
-    return node.op == "Slice" and bool(node.optional(4)) and set(items_of(node[4]) or [0]) != {1}
+    return node.op == "Slice" and not has_unit_steps(node)
 
 
 @rule("Add", fusion="rotary_embedding")

@@ -6,13 +6,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from onnxgen.analysis.algebra import reduced_axes
 from onnxgen.analysis.view_tracing import is_free_after, stretch_of, traces
 from onnxgen.analysis.views import View, unreshaped
 from onnxgen.building.builder import Builder
 from onnxgen.ir.dims import Dim, Dims, exact_quotient, product
 from onnxgen.ir.graph import Node, Value
 from onnxgen.rewriting.rules import rule
+from onnxgen.semantics.accessors import reduced_axes
 from onnxgen.semantics.evaluation import items_of
 from onnxgen.semantics.operators import (
     ELEMENTWISE,

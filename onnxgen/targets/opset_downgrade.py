@@ -12,6 +12,7 @@ from onnxgen.ir import dims as d
 from onnxgen.ir.dtypes import BOOL, F16, F32, U8, U32, U64
 from onnxgen.ir.graph import Node, Value
 from onnxgen.rewriting.rules import Outcome, Rule, rule
+from onnxgen.semantics.accessors import listed_axes
 from onnxgen.semantics.evaluation import small_contents
 from onnxgen.semantics.operators import REDUCTIONS
 
@@ -20,12 +21,6 @@ def variant(b: Builder, node: Node, inputs: Sequence[Value | None], *dropped: st
     """The same operator with the same result types, on other inputs and without some attributes."""
     attrs = {name: value for name, value in node.attrs.items() if name not in dropped}
     return b.append(node.op, inputs, [(v.dtype, v.dims) for v in node.outputs], attrs)
-
-
-def listed_axes(node: Node, index: int) -> list[int] | None:
-    """The axes in an input, counted from the front; None if it is absent or not constant."""
-    axes = small_contents(node.optional(index))
-    return None if axes is None else [node[0].axis(axis) for axis in axes.tolist()]
 
 
 @rule("Gelu")
@@ -119,7 +114,7 @@ def _both_ends(axes: Sequence[int], rank: int) -> list[int]:
 
 @rule("Pad")
 def pad_every_axis(b: Builder, node: Node) -> Outcome:
-    if (axes := listed_axes(node, 3)) is None:
+    if not node.optional(3) or (axes := listed_axes(node, 3)) is None:
         return None
     rank = node[0].rank
     pads = _spread(b, node[1], _both_ends(axes, rank), b.sizes([0] * 2 * rank))
@@ -128,8 +123,7 @@ def pad_every_axis(b: Builder, node: Node) -> Outcome:
 
 @rule("Pad")
 def wrap_by_gathering(b: Builder, node: Node) -> Outcome:
-    x = node[0]
-    axes = listed_axes(node, 3) if node.optional(3) else list(range(x.rank))
+    x, axes = node[0], listed_axes(node, 3)
     if node.attrs.get("mode") != "wrap" or axes is None:
         return None
     for i, axis in enumerate(axes):

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from onnxgen.ir.graph import Node, Value
 from onnxgen.recipes.slicing import Bounds, Entry
+from onnxgen.semantics.accessors import slices_of
 from onnxgen.semantics.evaluation import small_contents
 
 
@@ -23,16 +24,12 @@ def _entries(vector: Value) -> list[Entry] | None:
 
 def read_bounds(node: Node) -> list[Bounds] | None:
     """What a Slice takes from each axis of its input, if the axes can be told apart."""
-    starts, stops = _entries(node[1]), _entries(node[2])
-    if starts is None or stops is None:
-        return None
-    axes = small_contents(node[3]) if node.optional(3) else range(len(starts))
-    steps = small_contents(node[4]) if node.optional(4) else [1] * len(starts)
-    if axes is None or steps is None:
+    slices, starts, stops = slices_of(node), _entries(node[1]), _entries(node[2])
+    if slices is None or starts is None or stops is None:
         return None
     cuts = [Bounds()] * node[0].rank
-    for axis, start, stop, step in zip(axes, starts, stops, steps, strict=True):
-        cuts[axis] = Bounds(start, stop, int(step))
+    for axis, start, stop in zip(slices, starts, stops, strict=True):
+        cuts[axis] = Bounds(start, stop, slices[axis].step)
     return cuts
 
 

@@ -10,12 +10,12 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from onnxgen.analysis.algebra import reduced_axes
 from onnxgen.building.builder import Builder
 from onnxgen.ir.dims import product
 from onnxgen.ir.dtypes import F32
 from onnxgen.ir.graph import Node, Value
 from onnxgen.rewriting.rules import rule
+from onnxgen.semantics.accessors import reduced_axes
 
 # Up to this many addends the fused kernels are kept, since a norm in stages takes 3 times as long.
 _LONGEST = 1 << 16

@@ -14,7 +14,7 @@ from onnxgen.ir.dtypes import F32
 from onnxgen.ir.graph import CONTRIB, Node, Value, remove_if_dead
 from onnxgen.rewriting.driver import replace
 from onnxgen.rewriting.rules import Declined, Outcome, Rule, rule
-from onnxgen.semantics.evaluation import small_contents
+from onnxgen.semantics.accessors import slices_of
 from onnxgen.targets.cpu.dft_factors import Factors, factor
 
 LEAST_TAPS = 128
@@ -162,11 +162,10 @@ def _results(b: Builder, convs: list[Node], spectrum: Value, rows: Array) -> lis
 def gather_only_the_slice(b: Builder, node: Node) -> Outcome:
     """Slice the indices of a Gather, so that real and imaginary parts are copied only once."""
     gather = node[0].made_by("Gather")
-    axes = small_contents(node.optional(3))
-    if gather is None or axes is None or gather[1].rank != 1:
+    if gather is None or gather[1].rank != 1:
         return None
     axis = node[0].axis(gather.attrs.get("axis", 0))
-    if [node[0].axis(listed) for listed in axes.tolist()] != [axis] or node.output.is_constant:
+    if list(slices_of(node) or ()) != [axis] or node.output.is_constant:
         return None
     if not all(user.op == "Slice" for user in node[0].users):
         return None

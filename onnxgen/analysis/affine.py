@@ -16,6 +16,7 @@ from irsource.arrays import Array, DType
 from onnxgen.ir.dims import product
 from onnxgen.ir.dtypes import I8, U8
 from onnxgen.ir.graph import Node, Value
+from onnxgen.semantics.accessors import pad_fill
 from onnxgen.semantics.evaluation import small_contents
 from onnxgen.semantics.operators import VIEWS
 from onnxgen.semantics.quantization import (
@@ -193,7 +194,7 @@ def _leaf_range(value: Value, depth: int) -> Range:
         data = node.operands if node.op == "Concat" else [node[0]]
         ends = [end for x in data for end in value_range(x, depth - 1)]
         if node.op == "Pad":
-            fill = _parameter(node[2]) if node.optional(2) else np.zeros(())
+            fill = pad_fill(node)
             ends += limits if fill is None else [fill.item()]
         low, high = min(ends), max(ends)
     elif node.op in ("Clip", RESCALE) and (step := _step(value)):

@@ -13,7 +13,7 @@ from onnxgen.analysis.algebra import scalar_of
 from onnxgen.analysis.view_tracing import stretch_of
 from onnxgen.ir.dims import Dim, product
 from onnxgen.ir.graph import Node, Value
-from onnxgen.semantics.accessors import slices_of
+from onnxgen.semantics.accessors import conv_attributes, slices_of
 from onnxgen.semantics.operators import RESHAPES
 
 DEEPEST = 8
@@ -180,9 +180,10 @@ def _layer(node: Node, width: int) -> tuple[int, bool] | None:
         return None
     x, shape, bias = node[0], node[1].shape, node.optional(2)
     if node.op == "Conv":
+        attrs = conv_attributes(node)
         is_dense = product((*x.dims[2:], *shape[2:], *node.output.dims[2:])) == 1
-        is_dense = is_dense and node.attrs.get("group", 1) == 1 and shape[0] == width
-        return (shape[1], True) if is_dense and not any(node.attrs.get("pads", ())) else None
+        is_dense = is_dense and attrs.group == 1 and shape[0] == width
+        return (shape[1], True) if is_dense and not any(attrs.pads) else None
     if set(node.attrs) - {"transB"} or product(shape[:-2]) != 1:
         return None
     transposed = bool(node.attrs.get("transB"))

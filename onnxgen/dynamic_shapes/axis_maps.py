@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from onnxgen.ir.graph import Node
 from onnxgen.recipes.slice_update import SLICE_UPDATE, written_bounds
 from onnxgen.recipes.slicing import Bounds
-from onnxgen.semantics.accessors import integers, listed_axes, reduced_axes, slices_of
-from onnxgen.semantics.evaluation import items_of, small_contents
+from onnxgen.semantics.accessors import integers, listed_axes, pad_amounts, slices_of
+from onnxgen.semantics.evaluation import small_contents
 from onnxgen.semantics.operators import BROADCASTING, REDUCTIONS, UNARY
 
 Labels = Sequence[int | None]
@@ -136,7 +136,7 @@ def _fourier(node: Node) -> AxisMap | None:
 
 @_rule(*REDUCTIONS, "ArgMax", "ArgMin")
 def _reduction(node: Node) -> AxisMap | None:
-    axes = reduced_axes(node) if node.op in REDUCTIONS else [axis_of(node)]
+    axes = listed_axes(node, 1) if node.op in REDUCTIONS else [axis_of(node)]
     if not axes:
         return None
     labels = range(node[0].rank)
@@ -172,10 +172,9 @@ def _slice_update(node: Node) -> AxisMap:
 
 @_rule("Pad")
 def _pad(node: Node) -> AxisMap | None:
-    axes, amounts = listed_axes(node, 3), items_of(node[1])
-    if axes is None or amounts is None:
+    if (amounts := pad_amounts(node)) is None:
         return None
-    return _same(node, (axis for i, axis in enumerate(axes) if amounts[i :: len(axes)] != [0, 0]))
+    return _same(node, (axis for axis, pair in enumerate(amounts) if pair != (0, 0)))
 
 
 @_rule("Resize")

@@ -26,6 +26,7 @@ from onnxgen.dynamic_shapes.windows import (
 )
 from onnxgen.ir.dims import Dim, product
 from onnxgen.ir.graph import Node, Value
+from onnxgen.semantics.accessors import pad_fill, pad_mode
 from onnxgen.semantics.evaluation import small_contents
 from onnxgen.semantics.operators import ELEMENTWISE
 
@@ -201,10 +202,10 @@ def _along_time(node: Node, place: AxisFactor) -> list[AxisFactor]:
     if op == "Concat":
         return [grown(node, place)]
     if op == "Pad" and min(amounts := pads(node, axis)) >= 0:
-        number = small_contents(node[2]) if node.optional(2) else [0]
+        number = pad_fill(node)
         is_alike = number is not None and padding.spanning(number).exact == place.padding.exact
         is_alike &= place.padding.exact is not None
-        if attrs.get("mode", "constant") == "constant" and (not amounts[1] or is_alike):
+        if pad_mode(node) == "constant" and (not amounts[1] or is_alike):
             return [grown(node, place)]
     if op in (*CONVOLUTIONS, *POOLS) and stride(node, axis) == 1:
         sees_zeros = op == "Conv" and place.padding.exact == 0

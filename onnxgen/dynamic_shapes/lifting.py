@@ -9,7 +9,7 @@ from onnxgen.dynamic_shapes.axis_maps import AxisMap, axis_of, is_expansion
 from onnxgen.ir.dims import Dim
 from onnxgen.ir.dtypes import I64
 from onnxgen.ir.graph import Node, Value
-from onnxgen.semantics.accessors import integers, listed_axes
+from onnxgen.semantics.accessors import integers, listed_axes, slices_of
 from onnxgen.semantics.operators import ELEMENTWISE, REDUCTIONS
 
 _AXIS_ATTRIBUTE = {
@@ -45,8 +45,8 @@ def lift(
         attrs["axis"] = axis_of(node) + 1
     elif op in _AXES_INPUT:
         index = _AXES_INPUT[op]
-        listed = listed_axes(node, index, node[1].shape[0] if op == "Slice" else None)
-        shifted = [axis + 1 for axis in (axes.crossed if op in REDUCTIONS else listed or ())]
+        listed = slices_of(node) if op == "Slice" else listed_axes(node, index)
+        shifted = [axis + 1 for axis in listed or ()]
         inputs += [None] * (index + 1 - len(inputs))
         dtype = node[1].dtype if op == "Slice" else I64
         inputs[index] = b.constant(shifted[0] if op == "CumSum" else shifted, dtype)

@@ -7,7 +7,11 @@ from fractions import Fraction
 
 from onnxgen.dynamic_shapes.axis_factors import AxisFactor, NotDynamic, Tracked
 from onnxgen.ir.graph import Node, Value
-from onnxgen.semantics.accessors import integers, listed_axes, slices_of
+from onnxgen.semantics.accessors import (
+    conv_attributes,
+    pad_amounts,
+    slices_of,
+)
 
 CONVOLUTIONS = ("Conv", "ConvInteger")
 POOLS = ("MaxPool", "AveragePool", "LpPool")
@@ -33,26 +37,25 @@ def grown(node: Node, place: AxisFactor, gain: Fraction | int = 1) -> AxisFactor
 def stride(node: Node, axis: int) -> int:
     if node.op == "Slice":
         return (slices_of(node) or {})[axis].step
-    return int(node.attrs.get("strides", [1] * axis)[axis - 2])
+    return conv_attributes(node).strides[axis - 2]
 
 
 def reach(node: Node, axis: int) -> int:
     """How many elements one window spans."""
     kernel = node.attrs.get("kernel_shape") or node[1].shape[2:]
-    return int((kernel[axis - 2] - 1) * node.attrs.get("dilations", [1] * axis)[axis - 2] + 1)
+    return int((kernel[axis - 2] - 1) * conv_attributes(node).dilations[axis - 2] + 1)
 
 
 def pads(node: Node, axis: int) -> tuple[int, int]:
     """The padding before and after."""
-    if node.op == "Pad":
-        axes, amounts = listed_axes(node, 3) or [], integers(node[1])
-    else:
-        axes = list(range(2, node[0].rank))
-        amounts = None if "auto_pad" in node.attrs else node.attrs.get("pads", [0, 0] * len(axes))
-    if amounts is None:
-        raise NotDynamic("pads that axis by amounts that depend on its size")
-    before, after = amounts[axes.index(axis) :: len(axes)]
-    return before, after
+    if node.op == "Pad" and (amounts := pad_amounts(node)):
+        before, after = amounts[axis]
+        if isinstance(before, int) and isinstance(after, int):
+            return before, after
+    elif node.op != "Pad" and not (attrs := conv_attributes(node)).auto_pad:
+        before, after = attrs.pads[axis - 2 :: node[0].rank - 2]
+        return before, after
+    raise NotDynamic("pads that axis by amounts that depend on its size")
 
 
 def margins(node: Node, axis: int) -> tuple[int, int]:

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-from onnxgen.analysis.algebra import is_filled_with
 from onnxgen.building.builder import Builder
 from onnxgen.ir.dtypes import F32
 from onnxgen.ir.graph import Node, Value
 from onnxgen.passes.scales import sink_scale
 from onnxgen.rewriting.rules import rule
-from onnxgen.semantics.evaluation import items_of
+from onnxgen.semantics.accessors import ConvAttributes, conv_attributes, pad_amounts, pad_fill
 
 MOST_USERS = 4
 
@@ -26,9 +26,9 @@ class ChannelMap:
 
 def is_pointwise(node: Node) -> bool:
     """Whether a Conv is 1x1, with stride 1, one group and no padding."""
-    attrs = node.attrs
-    is_dense = attrs.get("group", 1) == 1 and set(attrs.get("strides", [1])) == {1}
-    return is_dense and set(node[1].dims[2:]) == {1} and not any(attrs.get("pads", ()))
+    attrs = conv_attributes(node)
+    is_dense = attrs.group == 1 and set(attrs.strides) == {1}
+    return is_dense and set(node[1].dims[2:]) == {1} and not any(attrs.pads)
 
 
 def _channel_vector(b: Builder, value: Value, x: Value) -> Value | None:
@@ -82,7 +82,7 @@ def fold_into_convolution_before(b: Builder, node: Node) -> Value | None:
     if (found := _channel_map(b, node, x)) is None:
         return None
     if found.scale:
-        if not weight.has_one_user or (layer.op != "Conv" and layer.attrs.get("group", 1) != 1):
+        if not weight.has_one_user or (layer.op != "Conv" and conv_attributes(layer).group != 1):
             return None
         weight = b.Mul(weight, _along(b, found.scale, layer.op != "Conv", weight))
         bias = bias and b.Mul(bias, found.scale)
@@ -101,11 +101,11 @@ def fold_into_convolution_after(b: Builder, node: Node) -> Value | None:
         return None
     if len(node[0].uses) > MOST_USERS or any(user.op != "Conv" for user in node[0].users):
         return None
-    if node.attrs.get("group", 1) != 1 or not all(v.is_constant for v in node.operands[1:]):
+    attrs = conv_attributes(node)
+    if attrs.group != 1 or not all(v.is_constant for v in node.operands[1:]):
         return None
-    pads = any(node.attrs.get("pads", ())) or node.attrs.get("auto_pad", "").startswith("SAME")
     x = next((operand for operand in before.operands[:2] if not operand.is_constant), None)
-    if x is None or x.dims != node[0].dims or (pads and before.op != "Mul"):
+    if x is None or x.dims != node[0].dims or (attrs.is_padded and before.op != "Mul"):
         return None
     found = _channel_map(b, before, x)
     if found is None or found.scale is None:
@@ -117,19 +117,28 @@ def fold_into_convolution_after(b: Builder, node: Node) -> Value | None:
     return b.Conv(x, b.Mul(weight, _along(b, found.scale, 1, weight)), bias, **node.attrs)
 
 
+def merged_pads(conv: ConvAttributes, pad: Node, order: Sequence[int]) -> list[int] | None:
+    """The `pads` of a convolution that also does the work of a Pad, whose axes come in `order`."""
+    amounts = pad_amounts(pad)
+    # A lowering names the axes of a Pad that must stay apart.
+    if amounts is None or pad.optional(3) or conv.auto_pad:
+        return None
+    batch, channels, *spatial = (amounts[axis] for axis in order)
+    extra = [
+        n for side in zip(*spatial, strict=True) for n in side if isinstance(n, int) and n >= 0
+    ]
+    if len(extra) != len(conv.pads) or {batch, channels} != {(0, 0)}:
+        return None
+    return [own + more for own, more in zip(conv.pads, extra, strict=True)]
+
+
 @rule("Conv")
 def fold_zero_padding(b: Builder, node: Node) -> Value | None:
-    pad, rank = node[0].made_by("Pad"), node[0].rank
-    if pad is None or pad.attrs.get("mode", "constant") != "constant" or "auto_pad" in node.attrs:
+    pad = node[0].made_by("Pad")
+    if pad is None or pad_fill(pad) != 0:
         return None
-    amounts = [n for n in items_of(pad[1]) or () if isinstance(n, int) and n >= 0]
-    if len(amounts) != 2 * rank or pad.optional(3) or any(amounts[:2] + amounts[rank : rank + 2]):
-        return None
-    if pad.optional(2) and not is_filled_with(pad[2], 0):
-        return None
-    extra = amounts[2:rank] + amounts[rank + 2 :]
-    pads = [a + z for a, z in zip(node.attrs.get("pads", [0] * len(extra)), extra, strict=True)]
-    return b.Conv(pad[0], *node.inputs[1:], **{**node.attrs, "pads": pads})
+    pads = merged_pads(conv_attributes(node), pad, range(node[0].rank))
+    return b.Conv(pad[0], *node.inputs[1:], **{**node.attrs, "pads": pads}) if pads else None
 
 
 RULES = [fold_into_convolution_before, fold_into_convolution_after, fold_zero_padding, sink_scale]

@@ -12,7 +12,7 @@ from onnxgen.ir.dtypes import F32
 from onnxgen.ir.graph import Node, Value
 from onnxgen.passes.convolution import is_pointwise
 from onnxgen.rewriting.rules import rule
-from onnxgen.semantics.accessors import reduced_axes
+from onnxgen.semantics.accessors import conv_attributes, reduced_axes
 from onnxgen.semantics.evaluation import small_contents
 
 LARGEST_SELECTION = 4096
@@ -105,11 +105,11 @@ def skip_pool_before_mean(b: Builder, node: Node) -> Value | None:
         return None
     if node.op == "ReduceMean" and reduced_axes(node) != spatial:
         return None
-    window, attrs = list(pool.attrs["kernel_shape"]), pool.attrs
-    if list(attrs.get("strides", [1] * len(window))) != window or any(attrs.get("pads", ())):
+    window, attrs = list(pool.attrs["kernel_shape"]), conv_attributes(pool)
+    if attrs.strides != window or any(attrs.pads):
         return None
     covered = tuple(count * size for count, size in zip(node[0].dims[2:], window, strict=True))
-    if covered != pool[0].dims[2:] or set(attrs.get("dilations", [1])) != {1}:
+    if covered != pool[0].dims[2:] or set(attrs.dilations) != {1}:
         return None
     return b.op(node.op, pool[0], *node.inputs[1:], **node.attrs)
 

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
+import numpy as np
+
+from irsource.arrays import Array
 from onnxgen.ir.dims import Dim
 from onnxgen.ir.graph import Node, Value
-from onnxgen.semantics.evaluation import items_of
+from onnxgen.semantics.evaluation import items_of, small_contents
 
 
 def integers(value: Value | None) -> list[int] | None:
@@ -47,10 +51,59 @@ def slices_of(node: Node) -> dict[int, AxisSlice] | None:
     steps = integers(node[4]) if node.optional(4) else [1] * count
     if axes is None or steps is None:
         return None
-    starts, stops = (items_of(node[index]) or [None] * count for index in (1, 2))
+    unknown: Sequence[Dim | None] = [None] * count
+    starts, stops = items_of(node[1]) or unknown, items_of(node[2]) or unknown
     return dict(zip(axes, map(AxisSlice, starts, stops, steps), strict=True))
 
 
 def has_unit_steps(node: Node) -> bool:
     """Whether a Slice provably neither skips nor reverses elements."""
     return not node.optional(4) or integers(node[4]) == [1] * node[1].shape[0]
+
+
+def pad_amounts(node: Node) -> list[tuple[Dim, Dim]] | None:
+    """What a Pad adds before and after each axis of its input, if that is known."""
+    axes, amounts = listed_axes(node, 3), items_of(node[1])
+    if axes is None or amounts is None:
+        return None
+    listed = {axis: (amounts[i], amounts[len(axes) + i]) for i, axis in enumerate(axes)}
+    return [listed.get(axis, (0, 0)) for axis in range(node[0].rank)]
+
+
+def pad_mode(node: Node) -> str:
+    return str(node.attrs.get("mode", "constant"))
+
+
+def pad_fill(node: Node) -> Array | None:
+    """The scalar that a Pad fills with; None if it is unknown, or if the mode copies elements."""
+    fill = small_contents(node[2], 1) if node.optional(2) else np.zeros((), node[0].dtype)
+    return fill if pad_mode(node) == "constant" else None
+
+
+class ConvAttributes(NamedTuple):
+    """The attributes of a convolution or a pool. `pads` has all the starts, then all the ends."""
+
+    strides: list[int]
+    dilations: list[int]
+    pads: list[int]
+    auto_pad: str | None
+    group: int
+
+    @classmethod
+    def of(cls, attrs: Mapping[str, Any], rank: int) -> ConvAttributes:
+        ones = [1] * (rank - 2)
+        strides, dilations = list(attrs.get("strides", ones)), list(attrs.get("dilations", ones))
+        pads = list(attrs.get("pads", [0, 0] * (rank - 2)))
+        return cls(strides, dilations, pads, attrs.get("auto_pad"), attrs.get("group", 1))
+
+    @property
+    def pads_to_same_size(self) -> bool:
+        return self.auto_pad in ("SAME_UPPER", "SAME_LOWER")
+
+    @property
+    def is_padded(self) -> bool:
+        return any(self.pads) or self.pads_to_same_size
+
+
+def conv_attributes(node: Node) -> ConvAttributes:
+    return ConvAttributes.of(node.attrs, node[0].rank)

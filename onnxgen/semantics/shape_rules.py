@@ -14,6 +14,7 @@ from irsource.errors import SourceError
 from onnxgen.ir import dims as d
 from onnxgen.ir.dims import Dim, show
 from onnxgen.ir.graph import Value, fixed
+from onnxgen.semantics.accessors import ConvAttributes
 from onnxgen.semantics.evaluation import items_of, small_contents
 from onnxgen.semantics.operators import BROADCASTING, UNARY
 
@@ -76,8 +77,7 @@ def gemm(a: Value, b: Value, *_: Any, transA: int = 0, transB: int = 0, **__: An
 def _window_attributes(x: Value, kernel: Sequence[Dim], attrs: dict[str, Any]) -> list[list[int]]:
     """Strides, dilations and total padding for each spatial axis."""
     count = x.rank - 2
-    strides, dilations = (attrs.get(name, [1] * count) for name in ("strides", "dilations"))
-    pads = attrs.get("pads", [0] * 2 * count)
+    strides, dilations, pads, *_ = ConvAttributes.of(attrs, x.rank)
     if count < 1 or {len(kernel), len(strides), len(dilations), len(pads) / 2} != {count}:
         raise SourceError(
             f"kernel, strides, dilations and padding do not fit an input of shape {show(x.dims)}"

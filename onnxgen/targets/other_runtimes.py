@@ -9,7 +9,7 @@ from onnxgen.building.builder import Builder
 from onnxgen.ir.dtypes import I8, I32, U8
 from onnxgen.ir.graph import Node, Value
 from onnxgen.rewriting.rules import rule
-from onnxgen.semantics.evaluation import small_contents
+from onnxgen.semantics.accessors import pad_fill, pad_mode
 
 
 def _fits_result(cast: Node) -> bool:
@@ -56,10 +56,10 @@ def wrap_before_narrowing(b: Builder, node: Node) -> Value | None:
 @rule("Pad")
 def pad_signed_bytes_as_int32(b: Builder, node: Node) -> Value | None:
     """Pad int8 as int32, because OpenCV pads it with 127 in place of any negative fill."""
-    if node.output.dtype != I8 or not node.optional(2):
+    if node.output.dtype != I8 or pad_mode(node) != "constant":
         return None
-    known = small_contents(node[2], 1)
-    if node.attrs.get("mode", "constant") != "constant" or (known is not None and known >= 0):
+    known = pad_fill(node)
+    if known is not None and known >= 0:
         return None
     fill = b.cast(node[2], I32) if known is None else b.constant(known, I32)
     padded = b.Pad(_widened(b, node[0]), node[1], fill, node.optional(3))

@@ -12,6 +12,7 @@ from onnxgen.ir.graph import Node, Value
 from onnxgen.recipes import fixed_point
 from onnxgen.recipes.quantization import Quantization, as_qdq, spell
 from onnxgen.rewriting.rules import rule
+from onnxgen.semantics.accessors import conv_attributes
 from onnxgen.semantics.evaluation import small_contents
 from onnxgen.semantics.operators import VIEWS
 from onnxgen.semantics.quantization import DEQUANTIZE, QUANTIZATION_OPS, RESCALE
@@ -82,7 +83,7 @@ def convolve_groups_in_floats(b: Builder, node: Node) -> Value | None:
     ConvInteger has no depthwise kernel, and fp32 holds every one of these short sums.
     """
     terms = d.product(node[1].dims[1:])
-    if node.attrs.get("group", 1) == 1 or not d.at_most(terms * 255**2, 2**24):
+    if conv_attributes(node).group == 1 or not d.at_most(terms * 255**2, 2**24):
         return None
     x, weight = (
         Quantization(b.constant(1.0), b.cast(node[i + 2], F32)).centered(b, node[i]) for i in (0, 1)

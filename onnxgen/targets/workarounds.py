@@ -15,6 +15,7 @@ from onnxgen.ir.graph import Node, Value
 from onnxgen.passes.rotary import SWAP_HEADS_AND_SEQUENCE
 from onnxgen.recipes.windows import pad_spatial
 from onnxgen.rewriting.rules import rule
+from onnxgen.semantics.accessors import pad_fill
 from onnxgen.semantics.evaluation import small_contents
 from onnxgen.semantics.operators import VIEWS
 from onnxgen.targets.attention import join_heads
@@ -32,11 +33,8 @@ def keep_zero_padding_before_max_pool(b: Builder, node: Node) -> Value | None:
     pools = users[0].output.users if [user.op for user in users] == ["Cast"] else users
     if [user.op for user in pools] != ["MaxPool"]:
         return None
-    fill = small_contents(node.optional(2))
-    has_zero_bytes = not node.optional(2) or (fill is not None and not any(fill.tobytes()))
-    if node.attrs.get("mode", "constant") != "constant" or not has_zero_bytes:
-        return None
-    if node.output.dtype.kind not in "fi":
+    fill = pad_fill(node)
+    if fill is None or node.output.dtype.kind not in "fi" or any(fill.tobytes()):
         return None
     x = node[0]
     if x.is_float:

@@ -13,7 +13,7 @@ from onnxgen.ir.dtypes import I8, U8
 from onnxgen.ir.graph import Node, Value
 from onnxgen.recipes.quantization import Quantization
 from onnxgen.rewriting.rules import rule
-from onnxgen.semantics.evaluation import small_contents
+from onnxgen.semantics.accessors import pad_fill, pad_mode
 from onnxgen.semantics.operators import VIEWS
 from onnxgen.semantics.quantization import DEQUANTIZE
 from onnxgen.semantics.schemas import running_type
@@ -110,8 +110,8 @@ def move_codes(b: Builder, node: Node) -> Value | None:
         return None
     if node.op == "Resize" and not _only_copies(node):
         return None
-    if node.op == "Pad" and node.attrs.get("mode", "constant") == "constant":
-        fill = small_contents(node[2], 1) if node.optional(2) else np.zeros(())
+    if node.op == "Pad" and pad_mode(node) == "constant":
+        fill = pad_fill(node)
         if fill is None or (code := first.code_of(fill.item())) is None:
             return None
         others = [node[1], b.constant(code, U8), node.optional(3)]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,12 +14,13 @@ from onnxgen.building.builder import Builder
 from onnxgen.ir import dims as d
 from onnxgen.ir.dtypes import F32, I32, U8
 from onnxgen.ir.graph import Node, Value
-from onnxgen.passes.convolution import is_pointwise
+from onnxgen.passes.convolution import is_pointwise, merged_pads
 from onnxgen.passes.integer.activations import Codes, codes_of, is_byte
 from onnxgen.passes.integer.weights import Kernel, as_kernel
 from onnxgen.recipes.broadcasting import along
 from onnxgen.recipes.quantization import as_qdq
 from onnxgen.rewriting.rules import Declined
+from onnxgen.semantics.accessors import ConvAttributes, pad_fill
 from onnxgen.semantics.evaluation import items_of, small_contents
 from onnxgen.semantics.operators import VIEWS, without_domain
 
@@ -65,34 +66,20 @@ def _operand(b: Builder, node: Node, side: int) -> Codes | Declined:
     return Codes(codes.codes, codes.scale, codes.offset - zero.item(), codes.largest)
 
 
-def _constant_padding(pad: Node, order: Sequence[int]) -> tuple[list[int], int] | None:
-    """A Pad as a convolution's `pads` and the fill, once its axes are put in `order`."""
-    amounts = [n for n in items_of(pad[1]) or () if isinstance(n, int) and n >= 0]
-    fill = small_contents(pad[2], 1) if pad.optional(2) else np.zeros(())
-    is_plain = not pad.optional(3) and pad.attrs.get("mode", "constant") == "constant"
-    if fill is None or not is_plain or len(amounts) != 2 * len(order):
-        return None
-    sides = np.reshape(amounts, (2, -1))[:, list(order)]
-    return None if sides[:, :2].any() else (sides[:, 2:].ravel().tolist(), int(fill.item()))
-
-
 def _without_pad(
     b: Builder, x: Codes, attrs: dict[str, Any]
 ) -> tuple[Value, int, dict[str, Any]] | Declined:
     """Fold a Pad into the convolution: its input, zero point (the fill) and attributes."""
-    pads = attrs.get("pads") or [0] * 2 * (x.codes.rank - 2)
-    pads_itself = any(pads) or attrs.get("auto_pad", "VALID") != "VALID"
-    zero = x.code_of(0)
-    if pads_itself and zero is None:
+    conv, zero = ConvAttributes.of(attrs, x.codes.rank), x.code_of(0)
+    if conv.is_padded and zero is None:
         return Declined("it pads with a number that has no code")
     transpose = x.codes.made_by("Transpose")
     order = transpose.attrs["perm"] if transpose else range(x.codes.rank)
     pad = (transpose[0] if transpose else x.codes).made_by("Pad")
-    if pad and (found := _constant_padding(pad, order)) and "auto_pad" not in attrs:
-        more, fill = found
-        if fill == zero or not pads_itself:
-            wider = [first + second for first, second in zip(pads, more, strict=True)]
-            return b.transpose(pad[0], order), fill, {**attrs, "pads": wider}
+    if pad and (pads := merged_pads(conv, pad, order)):
+        fill = pad_fill(pad)
+        if fill is not None and (fill == zero or not conv.is_padded):
+            return b.transpose(pad[0], order), int(fill.item()), {**attrs, "pads": pads}
     return x.codes, zero or 0, attrs
 
 

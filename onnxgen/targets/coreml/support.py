@@ -7,7 +7,7 @@ from collections.abc import Callable
 from onnxgen.ir import dims as d
 from onnxgen.ir.dtypes import BOOL, F16, F32, I32, I64
 from onnxgen.ir.graph import Node
-from onnxgen.semantics.evaluation import small_contents
+from onnxgen.semantics.accessors import integers, pad_amounts, pad_mode
 
 MAX_RANK = 5
 MAX_CONV_SIZE = 16384
@@ -79,13 +79,10 @@ def _is_plain_gemm(node: Node) -> bool:
 
 
 def _is_plain_pad(node: Node) -> bool:
-    amounts, axes = small_contents(node[1]), small_contents(node.optional(3))
-    if amounts is None or amounts.min(initial=0) < 0:
+    amounts, mode = pad_amounts(node), pad_mode(node)
+    if amounts is None or not node[1].is_constant or min(integers(node[1]) or [0]) < 0:
         return False
-    listed = range(node[0].rank) if axes is None else map(node[0].axis, axes.tolist())
-    padded = [axis for i, axis in enumerate(listed) if amounts.reshape(2, -1)[:, i].any()]
-    mode = node.attrs.get("mode", "constant")
-    return mode == "constant" or (mode == "reflect" and all(a >= node[0].rank - 2 for a in padded))
+    return mode == "constant" or (mode == "reflect" and not any(map(any, amounts[:-2])))
 
 
 def _is_plain_resize(node: Node) -> bool:

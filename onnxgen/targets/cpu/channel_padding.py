@@ -14,6 +14,7 @@ from onnxgen.building.builder import Builder
 from onnxgen.ir.dtypes import F32
 from onnxgen.ir.graph import Node, Value
 from onnxgen.rewriting.rules import rule
+from onnxgen.semantics.accessors import conv_attributes
 
 # The block of AVX2. That of AVX-512 is 16, but padding 24 channels to 32 would cost on AVX2.
 BLOCK = 8
@@ -27,7 +28,7 @@ _PER_CHANNEL = PER_CHANNEL_ARITHMETIC | {"MaxPool", "AveragePool", "Resize"}
 
 def is_plain_convolution(node: Node) -> bool:
     has_weights = node.op == "Conv" and all(value.is_constant for value in node.operands[1:])
-    return has_weights and node.attrs.get("group", 1) == 1 and node[0].rank == 4
+    return has_weights and conv_attributes(node).group == 1 and node[0].rank == 4
 
 
 def _carried(node: Node) -> list[Value] | None:

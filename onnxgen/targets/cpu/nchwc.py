@@ -12,6 +12,7 @@ from onnxgen.ir.dims import Dim, at_least, at_most
 from onnxgen.ir.dtypes import F32
 from onnxgen.ir.graph import Node, Value
 from onnxgen.rewriting.rules import rule
+from onnxgen.semantics.accessors import conv_attributes
 from onnxgen.targets.cpu.channel_padding import PER_CHANNEL_ARITHMETIC, is_plain_convolution
 
 # The widest block, that of AVX-512.
@@ -33,7 +34,7 @@ def _pays_alone(node: Node, is_depthwise: bool) -> bool:
     taps, positions = node[1].dims[2], node.output.dims[2]
     if is_depthwise:
         return not (at_most(taps, 3) and at_least(positions, MANY_POSITIONS))
-    if node.attrs.get("group", 1) != 1:
+    if conv_attributes(node).group != 1:
         return True
     # A pointwise 1-D Conv is one matrix product with no im2col, which is hard to beat.
     return taps != 1 and not at_most(positions * taps, LEAST_DENSE_WINDOWS - 1)
@@ -47,7 +48,7 @@ def convolve_in_two_dimensions(b: Builder, node: Node) -> Value | None:
         return None
     if at_least(LEAST_POSITIONS - 1, node.output.dims[2]):
         return None
-    groups = attrs.get("group", 1)
+    groups = conv_attributes(node).group
     is_depthwise = groups == x.dims[1] == weight.dims[0]
     # After a 2-D layer, staying in NCHWc saves a layout conversion instead of adding two.
     if not _pays_alone(node, is_depthwise) and unreshaped(x).rank != 4:

@@ -13,6 +13,7 @@ from onnxgen.ir.dims import Dim, at_most
 from onnxgen.ir.dtypes import F32
 from onnxgen.ir.graph import Node, Value
 from onnxgen.rewriting.rules import rule
+from onnxgen.semantics.accessors import conv_attributes
 
 # As measured: below these, interleaving costs more than the kernel saves.
 LEAST_ENLARGED_RESULT = 1 << 16
@@ -26,18 +27,12 @@ MOST_NARROWING = 4
 
 def _is_dense(node: Node) -> bool:
     """Whether this is a 1-D or 2-D layer with explicit pads, and no groups or dilation."""
-    attrs = node.attrs
-    if node[0].dtype != F32 or node[0].rank > 4 or {"auto_pad", "output_shape"} & attrs.keys():
+    if node[0].dtype != F32 or node[0].rank > 4 or {"auto_pad", "output_shape"} & node.attrs.keys():
         return False
     if not all(value.is_constant and value.is_static for value in node.operands[1:]):
         return False
-    return attrs.get("group", 1) == 1 and set(attrs.get("dilations", [1])) == {1}
-
-
-def _geometry(node: Node) -> tuple[list[int], list[int]]:
-    """The strides, and the padding before and then after each spatial axis."""
-    rank = node[0].rank - 2
-    return list(node.attrs.get("strides", [1] * rank)), list(node.attrs.get("pads", [0, 0] * rank))
+    attrs = conv_attributes(node)
+    return attrs.group == 1 and set(attrs.dilations) == {1}
 
 
 def _repeated(b: Builder, bias: Value | None, count: int) -> Value | None:
@@ -69,7 +64,8 @@ def convolve_each_phase(b: Builder, node: Node) -> Value | None:
     """A ConvTranspose as a Conv: with stride s, every s-th result uses only every s-th tap."""
     if not _is_dense(node) or at_most(node.output.size, LEAST_ENLARGED_RESULT):
         return None
-    x, weight, (strides, crops) = node[0], node[1], _geometry(node)
+    x, weight, attrs = node[0], node[1], conv_attributes(node)
+    strides, crops = attrs.strides, attrs.pads
     inputs, channels, *kernel = weight.shape
     axes = range(len(kernel))
     # Phases of unequal length would waste work, and windows that do not overlap are cheap anyway.
@@ -100,7 +96,8 @@ def convolve_several_rows_at_once(b: Builder, node: Node) -> Value | None:
     """Fill the kernel's block of 8 output channels with neighbouring rows of a narrow Conv."""
     if not _is_dense(node) or at_most(node.output.size, LEAST_NARROW_RESULT):
         return None
-    x, weight, (strides, pads), rows = node[0], node[1], _geometry(node), node.output.dims[2]
+    x, weight, attrs = node[0], node[1], conv_attributes(node)
+    strides, pads, rows = attrs.strides, attrs.pads, node.output.dims[2]
     channels, inputs, *kernel = weight.shape
     count, stride, window = 8 if channels == 1 else 4, strides[0], math.prod(kernel)
     if channels > MOST_NARROW_CHANNELS or not isinstance(rows, int) or rows < 4 * count:

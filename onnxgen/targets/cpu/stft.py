@@ -14,7 +14,7 @@ from onnxgen.ir.dtypes import F32
 from onnxgen.ir.graph import CONTRIB, Node, Value, remove_if_dead
 from onnxgen.rewriting.driver import replace
 from onnxgen.rewriting.rules import Declined, Outcome, Rule, rule
-from onnxgen.semantics.accessors import slices_of
+from onnxgen.semantics.accessors import conv_attributes, slices_of
 from onnxgen.targets.cpu.dft_factors import Factors, factor
 
 LEAST_TAPS = 128
@@ -37,7 +37,8 @@ def factor_filter_bank(b: Builder, node: Node) -> Outcome:
     count, taps = sum(conv[1].shape[0] for conv in convs), node[1].shape[axis]
     if count < LEAST_FILTERS or count * taps > MOST_WEIGHTS:
         return None
-    hop = node.attrs.get("strides", [1] * node[0].rank)[axis - 2]
+    attrs = conv_attributes(node)
+    hop, before = attrs.strides[axis - 2], attrs.pads[axis - 2]
     frames = node.output.dims[axis]
     if taps > hop * MOST_HOPS_PER_FRAME:
         return Declined("its frames overlap too much")
@@ -52,7 +53,6 @@ def factor_filter_bank(b: Builder, node: Node) -> Outcome:
     is_brief = d.at_most(saved * frames * node[0].dims[0], LEAST_SAVED)
     if is_brief or saved < LEAST_SHARE_SAVED * filters.size:
         return Declined("it is too small for another form to pay")
-    before = node.attrs["pads"][axis - 2] if "pads" in node.attrs else 0
     signal = b.reshape(node[0], [node[0].dims[0], node[0].dims[axis]])
     framed = _frames(b, signal, int(used[0]) - before, int(factors.taps.max()) + 1, hop, frames)
     own, *others = _results(b, convs, _transform(b, framed, factors), factors.rows)
@@ -67,13 +67,13 @@ def _time_axis(node: Node) -> int | None:
     x, weight = node[0], node[1]
     if x.dtype != F32 or x.is_constant or x.dims[1] != 1 or node.exact_types:
         return None
-    is_plain = max(node.attrs.get("dilations", [1])) == 1 and "auto_pad" not in node.attrs
+    attrs = conv_attributes(node)
+    is_plain = max(attrs.dilations) == 1 and not attrs.auto_pad
     if not (is_plain and weight.is_constant and weight.is_static):
         return None
     axis = max(range(2, x.rank), key=weight.shape.__getitem__)
     others = [other for other in range(2, x.rank) if other != axis]
-    pads = node.attrs.get("pads", [0] * 2 * x.rank)
-    is_flat = all(x.dims[i] == node.output.dims[i] == 1 and not pads[i - 2] for i in others)
+    is_flat = all(x.dims[i] == node.output.dims[i] == 1 and not attrs.pads[i - 2] for i in others)
     is_long = math.prod(weight.shape[2:]) == weight.shape[axis] >= LEAST_TAPS
     return axis if is_flat and is_long else None
 

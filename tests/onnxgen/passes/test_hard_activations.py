@@ -83,7 +83,7 @@ def test_a_rounded_sixth_joins_the_next_weights(escapes, products):
     def graph(b, x):
         y = b.Mul(b.Mul(x, relu6(b, x)), SIXTH)
         gate = b.Sigmoid(b.Conv(b.reduce("ReduceMean", y, [2, 3]), squeeze))
-        return [b.Conv(b.Mul(y, gate), project), y if escapes else gate]
+        return [b.Conv(b.Mul(y, gate), project), y if escapes else x]
 
     y = X * GATE * 6 * SIXTH
     gate = 1 / (1 + np.exp(-np.einsum("oc,nc->no", squeeze[..., 0, 0], y.mean((2, 3)))))

@@ -11,7 +11,7 @@ from typing import BinaryIO, Literal
 from irsource.archive import is_archive
 from irsource.errors import SourceError
 from irsource.source import Source
-from irsource.text.decoding import NotText, read_text
+from irsource.text.decoding import read_text
 from irsource.text.tvm_json import PICKLE, json_start, pickled_modules
 from irsource.text.unwrap import MIL_START, RELAY_START, unwrap
 from irsource.weights import LFS_HINT, is_lfs_pointer
@@ -90,10 +90,7 @@ def kind_of(path: Path) -> Kind:
             raise _refusal(path, what, hint)
     if is_lfs_pointer(head):
         raise _refusal(path, "a Git LFS pointer", LFS_HINT)
-    try:
-        return _text_kind(path, read_text(path, str(path)))
-    except NotText:
-        raise _refusal(path, "binary data of an unknown kind", _WANTED) from None
+    return _text_kind(path, read_text(path, str(path)))
 
 
 def refuse_compiled(folder: Path, files: Sequence[Path]) -> None:

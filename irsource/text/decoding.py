@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from math import inf
 from pathlib import Path
 
 from charset_normalizer import from_bytes
@@ -9,14 +10,7 @@ from charset_normalizer import from_bytes
 from irsource.errors import Diagnostics, SourceError
 from irsource.limits import MAX_TEXT_BYTES
 
-_ENCODINGS = [
-    *("utf_8", "utf_16", "utf_16_le", "utf_16_be"),
-    *("utf_32", "utf_32_le", "utf_32_be", "cp1252"),
-]
-
-
-class NotText(SourceError):
-    """The file holds binary data."""
+_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
 
 
 def read_text(path: Path, name: str, diagnostics: Diagnostics | None = None) -> str:
@@ -31,15 +25,19 @@ def read_text(path: Path, name: str, diagnostics: Diagnostics | None = None) -> 
         raise SourceError(
             f"cannot read {name}: {error.strerror}", hint="check the path and its permissions"
         ) from None
-    # The default threshold is for prose: it rejects text with color codes or zero-width spaces.
-    matches = from_bytes(data, threshold=3.0, cp_isolation=_ENCODINGS, preemptive_behaviour=False)
-    # Its ranking is for prose too: it can prefer garbled cp1252 to valid UTF-8 with rare symbols.
-    is_utf8 = any(match.encoding == "utf_8" for match in matches)
-    match = next((m for m in matches if not (is_utf8 and m.encoding == "cp1252")), None)
-    if match is None:
-        raise NotText(
-            f"{name} holds binary data, not the text of a MIL or Relay program",
-            hint="download the file again, or give the model's folder",
+    # With a sample of one byte, validity alone decides: a byte order mark, UTF-8, Windows-1252.
+    match = from_bytes(
+        data,
+        steps=1,
+        chunk_size=1,
+        threshold=inf,
+        cp_isolation=_ENCODINGS,
+        preemptive_behaviour=False,
+    ).best()
+    if match is None or "\0" in str(match)[:100]:
+        raise SourceError(
+            f"{name} is binary data, or UTF-16 without a byte order mark",
+            hint="give a Core ML model or a Relay module; if this is its text, save it as UTF-8",
         )
     if match.encoding == "cp1252" and diagnostics:
         diagnostics.warn(

@@ -1,12 +1,20 @@
 import pytest
 
-from irsource.errors import Diagnostics
+from irsource.errors import Diagnostics, SourceError
 from irsource.text.decoding import read_text
 
 
-@pytest.mark.parametrize("label", ["\u03a9\u2192", "\u732b", "\u200b" * 9, "caf\xe9"])
+@pytest.mark.parametrize(
+    "label", ["\u03a9\u2192", "\u732b", "\u200b" * 9, "caf\xe9", "\x1b[31mred"]
+)
 def test_valid_utf8_is_never_read_as_windows_1252(tmp_path, label):
     text, path, diagnostics = f'program(1.0){{ "{label}" }}', tmp_path / "m.mil", Diagnostics()
     path.write_bytes(text.encode())
     assert read_text(path, "m.mil", diagnostics) == text
     assert not diagnostics.warnings
+
+
+def test_utf16_without_a_byte_order_mark_is_named(tmp_path):
+    (tmp_path / "m.mil").write_bytes("program(1.0)".encode("utf-16-le"))
+    with pytest.raises(SourceError, match="UTF-16 without a byte order mark"):
+        read_text(tmp_path / "m.mil", "m.mil")

@@ -36,7 +36,7 @@ def saved(tmp_path, content):
     return path
 
 
-ENCODINGS = ["utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
+ENCODINGS = ["utf-8-sig", "utf-16", "utf-32", "cp1252"]
 WRAPPINGS = {
     "crlf": lambda text: text.replace("\n", "\r\n"),
     "no-break spaces": lambda text: text.replace("  ", "\xa0\u202f"),

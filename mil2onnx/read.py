@@ -8,7 +8,7 @@ from pathlib import Path
 
 from irsource.errors import Diagnostics, SourceError, suggest
 from irsource.frontend import Interface, Port, ReadOptions, state_output
-from mil2onnx.containers.discovery import open_model
+from mil2onnx.containers.bundles import open_model
 from mil2onnx.cut_inputs import cut_inputs, without_unused_inputs
 from mil2onnx.input_shapes import pin_shapes, port_of, require_shapes, tie_enumerated
 from mil2onnx.model import Function, Model, Request, blank_port

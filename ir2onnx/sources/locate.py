@@ -14,8 +14,7 @@ from irsource.archive import unpacked
 from irsource.errors import SourceError, suggest
 
 _BUNDLE_FILES = {"model.mil", "Manifest.json", "coremldata.bin", "model.espresso.net"}
-_BUNDLE_SUFFIXES = (".mlmodelc", ".mlpackage")
-_MODEL_SUFFIXES = (*_BUNDLE_SUFFIXES, ".mil", ".mlmodel", ".relay", "relay.txt")
+_MODEL_SUFFIXES = (".mil", ".mlmodel", ".relay", "relay.txt")
 _DEEPEST_FOLDER = 6
 _MOST_ENTRIES = 2000
 _MOST_NESTED_ARCHIVES = 2
@@ -71,11 +70,7 @@ def _children(folder: Path) -> list[Path]:
 
 def _is_bundle(folder: Path) -> bool:
     names = {entry.name for entry in _children(folder)}
-    if names & _BUNDLE_FILES or (folder / "model0" / "model.mil").exists():
-        return True
-    # A zip of a bundle is often unpacked into a folder of the same name.
-    wraps_another = any(name.endswith(_BUNDLE_SUFFIXES) for name in names)
-    return folder.suffix in _BUNDLE_SUFFIXES and not wraps_another
+    return bool(names & _BUNDLE_FILES) or (folder / "model0" / "model.mil").exists()
 
 
 def _entries(folder: Path, depth: int = 0) -> Iterator[Path]:

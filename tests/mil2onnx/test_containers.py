@@ -17,11 +17,10 @@ SCORES = [[0.5, 0], [0, 0.75], [0.375, 0.25], [0.125, 0.125]]
     "make",
     [
         lambda folder: compiled(folder, samples.DENSE, samples.WEIGHTS) / "model.mil",
-        lambda folder: compiled(folder / "a/b", samples.DENSE, samples.WEIGHTS).parents[1],
         lambda folder: package(folder, DENSE_MODEL, samples.WEIGHTS, "renamed.mlmodel"),
-        lambda folder: package(folder, DENSE_MODEL, samples.WEIGHTS).parent,
-        lambda folder: write_tree(
-            folder, {"m.mlmodel": DENSE_MODEL, "weights/weight.bin": samples.WEIGHTS}
+        lambda folder: (
+            write_tree(folder, {"m.mlmodel": DENSE_MODEL, "weights/weight.bin": samples.WEIGHTS})
+            / "m.mlmodel"
         ),
     ],
 )
@@ -33,8 +32,6 @@ def test_containers(tmp_path, make):
 @pytest.mark.parametrize(
     ("tree", "complaint"),
     [
-        ({"notes.txt": "hello"}, "holds no Core ML model"),
-        ({"a.mil": samples.LOOP, "b.mil": samples.LOOP}, "several models"),
         ({"model.espresso.net": "{}"}, "model.espresso.shape is missing"),
         ({"m.mlmodel": message({1: 4, 402: {}})}, "TreeEnsembleClassifier .* decision trees"),
         ({"m.mlmodel": message({1: 4, 2002: {}})}, "VisionFeaturePrint .* operating systems"),
@@ -53,7 +50,7 @@ def test_containers(tmp_path, make):
 )
 def test_refusals(tmp_path, tree, complaint):
     with pytest.raises(SourceError, match=complaint):
-        load(write_tree(tmp_path, tree))
+        load(write_tree(tmp_path, tree) / ("m.mlmodel" if "m.mlmodel" in tree else ""))
 
 
 def test_a_manifest_stays_inside_the_package(tmp_path):

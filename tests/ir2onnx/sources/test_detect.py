@@ -95,6 +95,7 @@ PLACES = {
     "text in a bundle": lambda: bundle() / "model.mil",
     "other file in a bundle": lambda: saved(bundle() / "coremldata.bin", b"\0"),
     "bundle in a bundle's name": lambda: bundle("m.mlmodelc/m.mlmodelc").parent,
+    "plain folder in a bundle's name": lambda: bundle("m.mlpackage/Data/inner").parents[1],
     "repository": repository,
     "zip": zipped_bundle,
     "member of a zip": lambda: Path(zipped_bundle(), "inner", "m.mlmodelc"),

@@ -1,4 +1,4 @@
-"""Finds the model in a file or a folder: compiled, packaged, bare, or a pipeline."""
+"""Reads the model in a file or a bundle: compiled, packaged, bare, or a pipeline."""
 
 from __future__ import annotations
 
@@ -29,10 +29,7 @@ from mil2onnx.proto.program import check_depth
 from mil2onnx.text.parser import parse_text
 from mil2onnx.traversal import map_operands
 
-_SUFFIXES = (".mlmodelc", ".mlpackage", ".mlmodel", ".mil")
 _STAGE = re.compile(r"model(\d{1,6})")
-_USUAL_SPECIFICATION = "com.apple.CoreML/model.mlmodel"
-_FOLDERS_SEARCHED = 8
 _LARGEST_PROTOBUF = 1 << 31
 _GIVE_A_MODEL = "give a .mlmodelc or .mlpackage folder, or a model.mil or .mlmodel file"
 # A protobuf model starts with its field 1, the specification's version.
@@ -43,20 +40,15 @@ _COMPILED_HEADER = struct.Struct("<I32x4s32x")
 
 
 def open_model(path: Path, request: Request) -> tuple[Model, Path]:
-    """The model, and the folder that `@model_path` stands for."""
-    for _ in range(_FOLDERS_SEARCHED):
-        if not path.is_dir():
-            return _file(path, request), path.parent
-        if (path / "Manifest.json").exists() or (path / "Data" / _USUAL_SPECIFICATION).exists():
-            specification = _specification(path)
-            model = _file(specification, request)
-            return replace(
-                model, files=(*model.files, path / "Manifest.json")
-            ), specification.parent
-        if _is_compiled(path):
-            return _compiled(path, request, 0), path
-        path = _only_model_in(path)
-    raise _no_model(path)
+    """Read a model file or a bundle. Returns it with the folder that `@model_path` stands for."""
+    if not path.is_dir():
+        return _file(path, request), path.parent
+    manifest = path / "Manifest.json"
+    if not manifest.exists():
+        return _compiled(path, request, 0), path
+    specification = _specification(manifest)
+    model = _file(specification, request)
+    return replace(model, files=(*model.files, manifest)), specification.parent
 
 
 def _file(path: Path, request: Request) -> Model:
@@ -74,22 +66,14 @@ def _file(path: Path, request: Request) -> Model:
     return with_metadata(model, path.parent, diagnostics) if path.name == "model.mil" else model
 
 
-def _specification(package: Path) -> Path:
-    manifest = package / "Manifest.json"
-    if not manifest.exists():
-        return package / "Data" / _USUAL_SPECIFICATION
+def _specification(manifest: Path) -> Path:
     refuse_lfs_pointer(manifest)
     match read_json(manifest):
         case {"rootModelIdentifier": str(root), "itemInfoEntries": dict(entries)}:
             match entries.get(root):
                 case {"path": str(relative)}:
-                    return package / "Data" / inside(relative)
+                    return manifest.parent / "Data" / inside(relative)
     raise SourceError(f"{manifest} does not say where the model is", hint=DAMAGED)
-
-
-def _is_compiled(folder: Path) -> bool:
-    marks = ("model.mil", "model0", "model.espresso.net", "coremldata.bin")
-    return any((folder / mark).exists() for mark in marks)
 
 
 def _compiled(folder: Path, request: Request, depth: int) -> Model:
@@ -100,8 +84,8 @@ def _compiled(folder: Path, request: Request, depth: int) -> Model:
         return _pipeline(folder, request, depth)
     if (folder / "model.espresso.net").exists():
         return _network(folder, request)
-    if any(folder.glob("*.mil")):
-        return _file(_only_model_in(folder), request)
+    if len(renamed := list(folder.glob("[!.]*.mil"))) == 1:
+        return _file(renamed[0], request)
     return _without_text(folder, request)
 
 
@@ -158,19 +142,3 @@ def _seen_from_parent(stage: Function, folder: str) -> Function:
         return replace(operand, path=moved if moved.startswith("/") else MODEL_PATH + moved)
 
     return replace(stage, body=map_operands(stage.body, move))
-
-
-def _only_model_in(folder: Path) -> Path:
-    children = sorted(c for c in folder.iterdir() if not c.name.startswith((".", "__MACOSX")))
-    models = [child for child in children if child.suffix.lower() in _SUFFIXES]
-    models = models or [child for child in children if child.is_dir() and child.name != "weights"]
-    if len(models) > 1 and models[0].suffix:
-        names = ", ".join(model.name for model in models[:8])
-        raise SourceError(f"{folder} holds several models", hint=f"give one of them: {names}")
-    if len(models) != 1:
-        raise _no_model(folder)
-    return models[0]
-
-
-def _no_model(folder: Path) -> SourceError:
-    return SourceError(f"{folder} holds no Core ML model", hint=_GIVE_A_MODEL)

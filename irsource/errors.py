@@ -10,6 +10,7 @@ from typing import Literal
 
 from irsource.source import Span
 
+DAMAGED = "the file may be damaged; compare it with the original, or download it again"
 MESSAGE_WIDTH = 600
 EXCERPTS_SHOWN = 4
 PLACES_SHOWN = 5

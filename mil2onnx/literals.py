@@ -8,10 +8,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from irsource.arrays import Array
-from irsource.errors import SourceError
+from irsource.errors import DAMAGED, SourceError
 from irsource.limits import MAX_FOLDED_BYTES
 from irsource.packing import unpack_bits
-from mil2onnx.model import DAMAGED
 from mil2onnx.program import DTYPES, SUB_BYTE_BITS, Constant
 
 _NARROW_FLOAT_BITS = {"bf16": 16, "fp8e4m3fn": 8, "fp8e5m2": 8}

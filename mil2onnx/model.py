@@ -9,7 +9,7 @@ from typing import NoReturn
 
 import numpy as np
 
-from irsource.errors import Diagnostics, SourceError, suggest
+from irsource.errors import DAMAGED, Diagnostics, SourceError, suggest
 from irsource.frontend import OutputColor, Port
 from irsource.limits import MAX_RANK
 from irsource.source import Span
@@ -17,7 +17,6 @@ from irsource.weights import Weight
 from mil2onnx.program import DTYPES, NEWEST_OPSET, SUB_BYTE_BITS, Blob, Block, TensorType
 
 OLDEST_OPSET = 15
-DAMAGED = "the file may be damaged; compare it with the original, or download it again"
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,9 +8,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from irsource.errors import SourceError, suggest
+from irsource.errors import DAMAGED, SourceError, suggest
 from irsource.frontend import Port
-from mil2onnx.model import DAMAGED, Function, Model, Request
+from mil2onnx.model import Function, Model, Request
 from mil2onnx.program import (
     NEWEST_OPSET,
     Argument,

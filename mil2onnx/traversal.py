@@ -7,8 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 
 from irsource.arrays import Array
-from irsource.errors import Diagnostics, suggest
-from mil2onnx.model import DAMAGED
+from irsource.errors import DAMAGED, Diagnostics, suggest
 from mil2onnx.program import Argument, Block, Constant, Operand, Ref, Statement, Variable, walk
 
 # Looking for a near name costs a pass over all names, so only the first errors get one.

@@ -12,7 +12,7 @@ import relay2onnx.lower
 import relay2onnx.reference
 from irsource.binder import parameters_of
 from irsource.registry import Registry
-from mil2onnx.neuralnetwork.schema import LAYERS
+from mil2onnx.proto.network_schema import LAYERS
 
 PAGE = Path(__file__).resolve().parent.parent / "docs" / "operators.md"
 INTRODUCTION = """\

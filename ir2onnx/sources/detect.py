@@ -5,11 +5,13 @@ from __future__ import annotations
 import re
 import zipfile
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
-from typing import BinaryIO, Literal
+from typing import Literal
 
 from irsource.archive import is_archive
 from irsource.errors import SourceError
+from irsource.protobuf import map_file, read_varint
 from irsource.source import Source
 from irsource.text.decoding import read_text
 from irsource.text.tvm_json import PICKLE, json_start, pickled_modules
@@ -78,8 +80,8 @@ def kind_of(path: Path) -> Kind:
     """Raises, saying what the file is instead, if it is nothing that ir2onnx reads."""
     with path.open("rb") as stream:
         head = stream.read(_HEAD_BYTES)
-        if head.startswith(b"\x08") and (kind := _protobuf_kind(stream)):
-            return kind
+    if head.startswith(b"\x08") and (kind := _protobuf_kind(map_file(path))):
+        return kind
     if is_archive(head):
         _refuse_other_zips(path)
         return "archive"
@@ -122,31 +124,23 @@ def _text_kind(path: Path, whole: str) -> Kind:
     return "relay" if found["relay"] else "mil"
 
 
-def _protobuf_kind(stream: BinaryIO) -> Kind | None:
-    """Both formats start with a version; they differ in the field that holds the network."""
-    stream.seek(0)
-    for _ in range(16):
-        field, wire_type = divmod(_varint(stream), 8)
-        if wire_type not in (0, 2) or field == 0:
-            return None
-        size = _varint(stream)
-        if wire_type == 2:
-            if field == _ONNX_GRAPH_FIELD:
-                return "onnx"
-            if field >= _FIRST_COREML_MODEL_FIELD:
-                return "mil"
-            stream.seek(size, 1)
+def _protobuf_kind(data: memoryview) -> Kind | None:
+    """Tell ONNX from Core ML by the field that holds the network, even if the file is cut off."""
+    at = 0
+    with suppress(SourceError):
+        for _ in range(16):
+            key, at = read_varint(data, at)
+            size, at = read_varint(data, at)
+            field, wire_type = divmod(key, 8)
+            if wire_type not in (0, 2) or field == 0:
+                return None
+            if wire_type == 2:
+                if field == _ONNX_GRAPH_FIELD:
+                    return "onnx"
+                if field >= _FIRST_COREML_MODEL_FIELD:
+                    return "mil"
+                at += size
     return None
-
-
-def _varint(stream: BinaryIO) -> int:
-    number = 0
-    for shift in range(0, 35, 7):
-        byte = int.from_bytes(stream.read(1))
-        number |= (byte & 0x7F) << shift
-        if byte < 0x80:
-            break
-    return number
 
 
 def _refuse_other_zips(path: Path) -> None:

@@ -8,12 +8,12 @@ import struct
 from dataclasses import replace
 from pathlib import Path
 
-from irsource.errors import SourceError
+from irsource.errors import DAMAGED, SourceError
+from irsource.protobuf import map_file
 from irsource.text.unwrap import read_source
 from mil2onnx.containers.files import (
     MODEL_PATH,
     inside,
-    map_file,
     read_bytes,
     read_json,
     refuse_lfs_pointer,
@@ -21,11 +21,11 @@ from mil2onnx.containers.files import (
 from mil2onnx.containers.metadata_json import declared_outputs, with_metadata
 from mil2onnx.containers.other_models import refusal
 from mil2onnx.containers.specification import parse_protobuf
-from mil2onnx.model import DAMAGED, Function, Model, Request
+from mil2onnx.model import Function, Model, Request
 from mil2onnx.pipeline_models import read_stages
 from mil2onnx.program import Blob, Operand, Statement
-from mil2onnx.proto import fields
 from mil2onnx.proto.program import check_depth
+from mil2onnx.proto.schema import OTHER_MODELS
 from mil2onnx.text.parser import parse_text
 from mil2onnx.traversal import map_operands
 
@@ -103,12 +103,12 @@ def _without_text(folder: Path, request: Request) -> Model:
         refuse_lfs_pointer(path)
         data = read_bytes(path)
     kind, tag = _COMPILED_HEADER.unpack_from(data.ljust(_COMPILED_HEADER.size, b"\0"))
-    if kind == fields.Model.SUPPRESSION and tag == b"spec":
+    if OTHER_MODELS.get(kind) == "NonMaximumSuppression" and tag == b"spec":
         return replace(
             parse_protobuf(data[_COMPILED_HEADER.size :], str(path), request), files=(path,)
         )
-    if kind in fields.OTHER_MODELS:
-        raise refusal(str(folder), kind, list(request.fed)[-1:])
+    if kind in OTHER_MODELS:
+        raise refusal(str(folder), OTHER_MODELS[kind], list(request.fed)[-1:])
     raise SourceError(
         f"{folder} has no model.mil", hint="download the whole folder again, or use the .mlpackage"
     )

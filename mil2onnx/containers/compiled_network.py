@@ -13,8 +13,7 @@ from mil2onnx.containers.specification import described_model
 from mil2onnx.espresso.header import Header, read_header, read_preprocessing
 from mil2onnx.espresso.reader import read_espresso
 from mil2onnx.model import Model, Request
-from mil2onnx.proto import fields
-from mil2onnx.proto.description import features
+from mil2onnx.proto.description import by_name
 
 _COMPRESSED = (b"pbze", b"bvx")
 
@@ -36,8 +35,8 @@ def pipeline_names(folder: Path) -> tuple[list[str], list[str]]:
     """A pipeline's inputs and outputs. Bundles of networks often have no metadata.json."""
     description = _header(folder).description
     return (
-        list(features(description, fields.Description.INPUTS)),
-        list(features(description, fields.Description.OUTPUTS)),
+        list(by_name(description.input)),
+        list(by_name(description.output)),
     )
 
 

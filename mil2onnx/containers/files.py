@@ -6,11 +6,8 @@ import json
 import posixpath
 from pathlib import Path
 
-import numpy as np
-
-from irsource.errors import SourceError
+from irsource.errors import DAMAGED, SourceError
 from irsource.weights import LFS_HINT, is_lfs_pointer
-from mil2onnx.model import DAMAGED
 
 MODEL_PATH = "@model_path/"
 
@@ -42,11 +39,6 @@ def read_bytes(path: Path, count: int = -1, offset: int = 0) -> bytes:
 def refuse_lfs_pointer(path: Path) -> None:
     if is_lfs_pointer(read_bytes(path, 64)):
         raise SourceError(f"{path} is a Git LFS pointer, not the real file", hint=LFS_HINT)
-
-
-def map_file(path: Path) -> memoryview:
-    """Only the pages that are read take memory. The mapping ends with the last view of it."""
-    return np.memmap(path, np.uint8, "r").data
 
 
 def read_json(path: Path) -> object:

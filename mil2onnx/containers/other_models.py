@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from irsource.errors import SourceError
-from mil2onnx.proto import fields
 
 _CLASSICAL = (
     "which is classical machine learning rather than a network",
@@ -65,9 +64,8 @@ _REASONS = {
 }
 
 
-def refusal(subject: str, number: int, inputs: Sequence[str] = ()) -> SourceError:
-    """`number` is a key of `fields.OTHER_MODELS`. `inputs` come from earlier stages."""
-    kind = fields.OTHER_MODELS[number]
+def refusal(subject: str, kind: str, inputs: Sequence[str] = ()) -> SourceError:
+    """The error for a kind of model that is not read. `inputs` come from earlier stages."""
     reason, hint = next((words for kinds, words in _REASONS.items() if kind in kinds), _CLASSICAL)
     if inputs:
         hint += f"; to convert the stages before it, pass --outputs {','.join(inputs)}"

@@ -5,84 +5,85 @@ from __future__ import annotations
 from dataclasses import replace
 
 from irsource.errors import located
+from irsource.protobuf import damaged
 from mil2onnx.containers.other_models import refusal
 from mil2onnx.model import Function, Model, Request
 from mil2onnx.pipeline_models import read_stages
-from mil2onnx.proto import fields
-from mil2onnx.proto.description import described, features, read_about
+from mil2onnx.proto.description import by_name, described, read_about
 from mil2onnx.proto.listing import Listing
 from mil2onnx.proto.nms import read_suppression
 from mil2onnx.proto.program import check_depth, read_function
-from mil2onnx.proto.wire import Message, damaged
+from mil2onnx.proto.records import Record, as_dict
+from mil2onnx.proto.schema import OTHER_MODELS
 
 
 def parse_protobuf(data: bytes | memoryview, name: str, request: Request) -> Model:
     listing = Listing(name)
     try:
         with located(None, name):
-            return _model(Message(data), listing, request, ())
+            return _model(Record("Model", data), listing, request, ())
     finally:
         listing.close()
 
 
-def described_model(functions: dict[str, Function], description: Message) -> Model:
+def described_model(functions: dict[str, Function], description: Record) -> Model:
     functions = {name: described(found, name, description) for name, found in functions.items()}
     if not functions:
         raise damaged("the program has no function")
-    default = description.string(fields.Description.DEFAULT_FUNCTION)
+    default = description.defaultFunctionName
     return Model(functions, default or None, read_about(description))
 
 
-def _model(message: Message, listing: Listing, request: Request, place: tuple[int, ...]) -> Model:
+def _model(model: Record, listing: Listing, request: Request, place: tuple[int, ...]) -> Model:
     """`place` holds the index of the stage in each pipeline around it."""
     check_depth(len(place))
-    description = message.message(fields.Model.DESCRIPTION)
-    if fields.Model.PROGRAM not in message:
-        return described_model(_functions(message, listing, request, place), description)
+    description = model.description
+    if "mlProgram" not in model:
+        return described_model(_functions(model, listing, request, place), description)
     # A language model can have a dozen functions, each as long as the one that is wanted.
-    unread = message.message(fields.Model.PROGRAM).data_map(fields.Program.FUNCTIONS)
-    wanted = request.function or description.string(fields.Description.DEFAULT_FUNCTION)
+    unread = as_dict(model.mlProgram.functions)
+    wanted = request.function or description.defaultFunctionName
     chosen = [wanted] if wanted in unread and not place else unread
-    functions = {name: read_function(name, Message(unread[name]), listing) for name in chosen}
+    functions = {name: read_function(name, unread[name], listing) for name in chosen}
     return replace(described_model(functions, description), names=tuple(unread))
 
 
 def _functions(
-    message: Message, listing: Listing, request: Request, place: tuple[int, ...]
+    model: Record, listing: Listing, request: Request, place: tuple[int, ...]
 ) -> dict[str, Function]:
     """The one function of a model that is not an ML program."""
-    description = message.message(fields.Model.DESCRIPTION)
-    if fields.Model.SUPPRESSION in message:
-        stage = message.message(fields.Model.SUPPRESSION)
+    description = model.description
+    if "NonMaximumSuppression" in model:
+        stage = Record("Suppression", model.NonMaximumSuppression)
         return {"main": read_suppression(stage, description, listing)}
-    if (pipeline := _pipeline(message)) is not None:
-        stages = pipeline.messages(fields.Pipeline.MODELS)
+    if (pipeline := _pipeline(model)) is not None:
+        stages = pipeline.models
         joined = read_stages(
             len(stages),
             lambda index, request: _model(stages[index], listing, request, (*place, index)),
             request,
-            list(features(description, fields.Description.INPUTS)),
-            list(features(description, fields.Description.OUTPUTS)),
+            list(by_name(description.input)),
+            list(by_name(description.output)),
         )
         return {"main": joined}
-    for number in message.numbers():
-        if number in fields.NETWORKS:
+    for kind in model.given():
+        if kind.startswith("NeuralNetwork"):
             # Most of a conversion's start-up is imports, and an ML program needs none of these.
             from mil2onnx.neuralnetwork.network import parse_network
             from mil2onnx.neuralnetwork.reader import read_network
 
-            is_classifier = number == fields.Model.NETWORK_CLASSIFIER
-            network = parse_network(message.message(number), is_classifier, listing)
+            is_classifier = kind == "NeuralNetworkClassifier"
+            network = parse_network(getattr(model, kind), is_classifier, listing)
             return {"main": read_network(network, description, request)}
-        if number in fields.OTHER_MODELS:
+        if kind in OTHER_MODELS.values():
             subject = f"stage {place[-1]} of the pipeline" if place else "this"
-            inputs = features(description, fields.Description.INPUTS)
-            raise refusal(subject, number, [name for name in inputs if name in request.fed])
+            inputs = by_name(description.input)
+            raise refusal(subject, kind, [name for name in inputs if name in request.fed])
     raise damaged("it holds no model")
 
 
-def _pipeline(message: Message) -> Message | None:
-    for wrapper in (fields.Model.PIPELINE_CLASSIFIER, fields.Model.PIPELINE_REGRESSOR):
-        if wrapper in message:
-            return message.message(wrapper).message(fields.ONLY)
-    return message.message(fields.Model.PIPELINE) if fields.Model.PIPELINE in message else None
+def _pipeline(model: Record) -> Record | None:
+    for wrapper in ("pipelineClassifier", "pipelineRegressor"):
+        if wrapper in model:
+            model = getattr(model, wrapper)
+    return model.pipeline if "pipeline" in model else None

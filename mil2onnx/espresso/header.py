@@ -6,8 +6,9 @@ import struct
 from dataclasses import dataclass, field
 from typing import Any
 
-from mil2onnx.proto import fields
-from mil2onnx.proto.wire import Message, damaged
+from irsource.protobuf import damaged
+from mil2onnx.proto.records import Record
+from mil2onnx.proto.schema import OTHER_MODELS
 
 # After the kind of model come the compiler's version, a name, and the model's own version.
 _COMPILER_VERSION_BYTES, _MODEL_VERSION_BYTES = 24, 32
@@ -19,8 +20,8 @@ _PREPROCESSING = "is_image is_network_bgr is_gray bias_b bias_g bias_r bias_gray
 class Header:
     """`probabilities` names the blob that a classifier's `labels` go with."""
 
-    kind: int
-    description: Message
+    is_classifier: bool
+    description: Record
     labels: list[Any] = field(default_factory=list)
     probabilities: str = ""
     preprocessing: dict[str, dict[str, float]] = field(default_factory=dict)
@@ -62,13 +63,13 @@ def read_header(data: bytes) -> Header:
     cursor.take(_COMPILER_VERSION_BYTES)
     cursor.sized()
     cursor.take(_MODEL_VERSION_BYTES)
-    description = Message(cursor.sized())
-    if kind != fields.Model.NETWORK_CLASSIFIER:
-        return Header(kind, description)
+    description = Record("Description", cursor.sized())
+    if OTHER_MODELS.get(kind) != "NeuralNetworkClassifier":
+        return Header(False, description)
     cursor.integer()  # The kind again.
     form = cursor.integer()
     if form not in (_STRING_LABELS, _INTEGER_LABELS):
         raise damaged("coremldata.bin has no class labels")
     label = cursor.text if form == _STRING_LABELS else cursor.integer
     labels = [label() for _ in range(cursor.integer())]
-    return Header(kind, description, labels, cursor.text())
+    return Header(True, description, labels, cursor.text())

@@ -13,8 +13,8 @@ from typing import Any
 from mil2onnx.espresso.attributes import UNCONFIRMED, Attributes
 from mil2onnx.espresso.steps import AXES, Operands, Step, step
 from mil2onnx.espresso.views import VIEWS
-from mil2onnx.neuralnetwork.records import Record
 from mil2onnx.neuralnetwork.weights import External, ExternalCodes
+from mil2onnx.proto.records import Record
 
 
 def _activation(kind: str, **fields: float) -> list[Step]:

@@ -9,21 +9,20 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from irsource.errors import Diagnostics, SourceError
+from irsource.errors import DAMAGED, Diagnostics, SourceError
 from irsource.frontend import Port
 from irsource.source import Source, Span
 from mil2onnx.espresso.attributes import UNCONFIRMED, Attributes
 from mil2onnx.espresso.header import Header
 from mil2onnx.espresso.layers import TYPES
 from mil2onnx.espresso.steps import AXES, Operands
-from mil2onnx.model import DAMAGED, Function, Request, blank_port
+from mil2onnx.model import Function, Request, blank_port
 from mil2onnx.neuralnetwork.graph import Graph
 from mil2onnx.neuralnetwork.network import Layer, Network
 from mil2onnx.neuralnetwork.reader import read_network
-from mil2onnx.neuralnetwork.records import Record
 from mil2onnx.neuralnetwork.tensors import show
-from mil2onnx.proto import fields
-from mil2onnx.proto.description import described_port, features
+from mil2onnx.proto.description import by_name, described_port
+from mil2onnx.proto.records import Record
 
 Shapes = Mapping[str, tuple[int, ...]]
 
@@ -57,7 +56,7 @@ def read_espresso(net: Source, recorded: Source, header: Header, request: Reques
             message = f"{layer.subject}: its input and output gates are taken to be in MIL's order"
             request.diagnostics.warn(message, layer.span, hint="check results that you know")
     settings = _settings(header, graph.get("transform_params"), shapes, start)
-    network = Network(layers, settings, header.kind == fields.Model.NETWORK_CLASSIFIER, start)
+    network = Network(layers, settings, header.is_classifier, start)
     return read_network(network, header.description, request, partial(_check, layers, shapes))
 
 
@@ -111,7 +110,7 @@ def _layers(entry: dict[str, Any], index: int, span: Span, shapes: Shapes) -> li
 
 def _settings(header: Header, transforms: Any, shapes: Shapes, span: Span) -> Record:
     """The mappings are not recorded, but the ranks of the inputs show them."""
-    inputs = features(header.description, fields.Description.INPUTS)
+    inputs = by_name(header.description.input)
     ports = [described_port(blank_port(name), feature) for name, feature in inputs.items()]
     images = [port for port in ports if port.kind == "image"]
     is_exact = any(len(shape) != 5 for shape in shapes.values())

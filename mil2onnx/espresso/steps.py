@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
-from mil2onnx.neuralnetwork.records import Record
+from mil2onnx.proto.records import Record
 
 # The five axes, in the order of a blob's shape. Attributes number them from the end.
 AXES = ("seq", "n", "k", "h", "w")

@@ -8,8 +8,8 @@ from dataclasses import replace
 from irsource.errors import SourceError
 from mil2onnx.neuralnetwork.graph import INT32_MAX, Graph
 from mil2onnx.neuralnetwork.network import Layer, every_layer
-from mil2onnx.neuralnetwork.records import Record
 from mil2onnx.neuralnetwork.tensors import Body, Shape, Tensor, show
+from mil2onnx.proto.records import Record
 
 # Translates layers, given the blobs that are read after them.
 Translate = Callable[[Graph, Sequence[Layer], Set[str]], None]

@@ -9,10 +9,10 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from irsource.arrays import Array
-from irsource.errors import Diagnostics, SourceError
+from irsource.errors import DAMAGED, Diagnostics, SourceError
 from irsource.limits import MAX_INLINED_NODES
 from irsource.source import Span
-from mil2onnx.model import DAMAGED, checked_shape
+from mil2onnx.model import checked_shape
 from mil2onnx.neuralnetwork.evaluation import COMPARISONS, MOST_ITEMS, items_of
 from mil2onnx.neuralnetwork.shape_rules import RULES, elementwise, listed, product
 from mil2onnx.neuralnetwork.tensors import Body, Node, Tensor, show

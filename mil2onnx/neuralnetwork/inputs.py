@@ -5,16 +5,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from irsource.errors import SourceError
+from irsource.errors import DAMAGED, SourceError
 from irsource.frontend import Port
-from mil2onnx.model import DAMAGED, blank_port, checked_shape
+from mil2onnx.model import blank_port, checked_shape
 from mil2onnx.neuralnetwork.graph import Graph
-from mil2onnx.neuralnetwork.records import Record
 from mil2onnx.neuralnetwork.tensors import Shape, Tensor, show
 from mil2onnx.neuralnetwork.weights import weight
-from mil2onnx.proto import fields
-from mil2onnx.proto.description import array_of, described_port
-from mil2onnx.proto.wire import Message
+from mil2onnx.proto.description import described_port
+from mil2onnx.proto.records import Record
 
 # DOUBLE is only a type of Core ML's interface: every network computes in fp32 or less.
 _ELEMENTS = {0: "fp32", 65552: "fp16", 65568: "fp32", 65600: "fp32", 131104: "int32"}
@@ -46,8 +44,8 @@ class Input:
         return len(self.shape) + len(self.added_axes)
 
 
-def element_of(feature: Message) -> str:
-    code = array_of(feature).integer(fields.ArrayFeature.ELEMENT)
+def element_of(feature: Record) -> str:
+    code = feature.type.array.dataType
     if code not in _ELEMENTS:
         raise SourceError(f"unknown array type {code}", hint=DAMAGED)
     return _ELEMENTS[code]
@@ -63,9 +61,8 @@ def declared_shape(port: Port) -> Shape:
     return checked_shape([s[0] if len(set(s)) == 1 and s[0] > 0 else None for s in columns])
 
 
-def read_input(name: str, feature: Message, settings: Record, given: Shape | None) -> Input:
-    kind = feature.message(fields.Feature.TYPE)
-    if fields.FeatureType.IMAGE not in kind and fields.FeatureType.ARRAY not in kind:
+def read_input(name: str, feature: Record, settings: Record, given: Shape | None) -> Input:
+    if "image" not in feature.type and "array" not in feature.type:
         raise SourceError("a network takes only images and arrays", hint=DAMAGED)
     port = described_port(blank_port(name), feature)
     port = replace(port, has_initializer=port.default_value is not None)

@@ -7,17 +7,12 @@ from dataclasses import dataclass
 
 from irsource.errors import Diagnostic, SourceError
 from irsource.source import Span
-from mil2onnx.neuralnetwork.records import Record, decode
-from mil2onnx.neuralnetwork.schema import LAYERS
 from mil2onnx.proto.listing import Listing
+from mil2onnx.proto.network_schema import LAYERS
 from mil2onnx.proto.program import check_depth
-from mil2onnx.proto.wire import Message
+from mil2onnx.proto.records import Record
 
 _CUT_BEFORE = "cut the model before that layer with --outputs and the names of the layer's inputs"
-_NAME, _INPUTS, _OUTPUTS = 1, 2, 3
-# Hints about ranks, which are inferred anyway, and the mark for training.
-_IGNORED = (4, 5, 10)
-_KINDS = {number: kind for kind, (number, _) in LAYERS.items()}
 _BLOCKS = {"branch": ("ifBranch", "elseBranch"), "loop": ("conditionNetwork", "bodyNetwork")}
 
 
@@ -47,8 +42,8 @@ class Network:
     span: Span
 
 
-def parse_network(message: Message, is_classifier: bool, listing: Listing) -> Network:
-    settings = _settings(message)
+def parse_network(data: memoryview, is_classifier: bool, listing: Listing) -> Network:
+    settings = _settings(data)
     layers = _layers(settings, listing, 0)
     listing.new_line()
     return Network(layers, settings, is_classifier, listing.write("inputs and outputs"))
@@ -76,10 +71,9 @@ def list_layer(
     return span
 
 
-def _settings(message: Message) -> Record:
-    unknown: list[str] = []
-    settings = decode(message, "Network", unknown)
-    if unknown:
+def _settings(data: memoryview) -> Record:
+    settings = Record("Network", data)
+    if unknown := list(settings.unknown()):
         hint = "the file is damaged, or newer than this release of ir2onnx"
         raise SourceError.of(
             [Diagnostic("error", f"the network has an {u}", hint=hint) for u in unknown]
@@ -92,19 +86,16 @@ def _layers(network: Record, listing: Listing, depth: int) -> list[Layer]:
     return [_layer(found, index, listing, depth) for index, found in enumerate(network.layers)]
 
 
-def _layer(message: Message, index: int, listing: Listing, depth: int) -> Layer:
-    name, inputs, outputs = (
-        message.string(_NAME),
-        message.strings(_INPUTS),
-        message.strings(_OUTPUTS),
-    )
-    numbers = [n for n in message.numbers() if n not in (_NAME, _INPUTS, _OUTPUTS, *_IGNORED)]
-    faults = [f"unknown field or layer type {n}" for n in numbers if n not in _KINDS]
-    kinds = [_KINDS[number] for number in numbers if number in _KINDS]
+def _layer(data: memoryview, index: int, listing: Listing, depth: int) -> Layer:
+    layer = Record("Layer", data)
+    name, inputs, outputs = layer.name, layer.input, layer.output
+    faults = [fault.replace("field", "field or layer type") for fault in layer.unknown()]
+    kinds = [field for field in layer.given() if field in LAYERS]
     kind, parameters = "unknown", Record("Empty")
     if len(kinds) == 1:
         kind = kinds[0]
-        parameters = decode(message.message(LAYERS[kind][0]), kind, faults)
+        parameters = Record(kind, getattr(layer, kind))
+        faults += parameters.unknown()
     elif not faults:
         faults.append(f"has {len(kinds)} types")
     if kind == "custom":

@@ -4,17 +4,16 @@ from __future__ import annotations
 
 import numpy as np
 
-from irsource.errors import SourceError
+from irsource.errors import DAMAGED, SourceError
 from mil2onnx.literals import string_array
-from mil2onnx.model import DAMAGED, blank_port
+from mil2onnx.model import blank_port
 from mil2onnx.neuralnetwork.graph import Graph
 from mil2onnx.neuralnetwork.inputs import declared_shape, element_of
-from mil2onnx.neuralnetwork.records import Record
 from mil2onnx.neuralnetwork.shape_rules import product
 from mil2onnx.neuralnetwork.tensors import Shape, Tensor, show
 from mil2onnx.program import Constant
 from mil2onnx.proto.description import described_port
-from mil2onnx.proto.wire import Message
+from mil2onnx.proto.records import Record
 
 
 def labels_of(settings: Record) -> tuple[str, ...] | tuple[int, ...]:
@@ -25,7 +24,7 @@ def without_ones(shape: Shape) -> Shape:
     return tuple(size for size in shape if size != 1)
 
 
-def as_output(g: Graph, x: Tensor, feature: Message, rank5: bool) -> Tensor:
+def as_output(g: Graph, x: Tensor, feature: Record, rank5: bool) -> Tensor:
     """Declared shapes are often absent or wrong, so they only choose among axes of size 1."""
     port = described_port(blank_port(""), feature)
     if port.kind == "image":

@@ -12,27 +12,26 @@ from mil2onnx.neuralnetwork.graph import Graph
 from mil2onnx.neuralnetwork.inputs import Input, add_input, read_input
 from mil2onnx.neuralnetwork.network import Layer, Network, every_layer
 from mil2onnx.neuralnetwork.outputs import as_output, classify, labels_of
-from mil2onnx.neuralnetwork.schema import FIRST_ND_LAYER, LAYERS
 from mil2onnx.neuralnetwork.statements import to_block
 from mil2onnx.neuralnetwork.tensors import Tensor
 from mil2onnx.neuralnetwork.translation import needed_layers, report_faults, translate
 from mil2onnx.program import TensorType
-from mil2onnx.proto import fields
-from mil2onnx.proto.description import features
-from mil2onnx.proto.wire import Message
+from mil2onnx.proto.description import by_name
+from mil2onnx.proto.network_schema import FIRST_ND_LAYER, LAYERS
+from mil2onnx.proto.records import Record
 
 _RECURRENT = ("simpleRecurrent", "gru", "uniDirectionalLSTM", "biDirectionalLSTM")
 
 
 def read_network(
     network: Network,
-    description: Message,
+    description: Record,
     request: Request,
     check: Callable[[Graph], None] | None = None,
 ) -> Function:
     """`check` may hold the blobs against what else is known of them."""
     inputs = _inputs(network, description, request)
-    outputs = features(description, fields.Description.OUTPUTS)
+    outputs = by_name(description.output)
     blobs = _output_blobs(network, description, list(outputs))
     if chosen := _chosen(network, inputs, blobs, request.outputs):
         blobs = {name: blobs.get(name, name) for name in chosen}
@@ -61,9 +60,9 @@ def read_network(
     return Function(replace(body, parameters=tuple(parameters)), ports, labels=labels)
 
 
-def _inputs(network: Network, description: Message, request: Request) -> list[Input]:
+def _inputs(network: Network, description: Record, request: Request) -> list[Input]:
     inputs = []
-    for name, feature in features(description, fields.Description.INPUTS).items():
+    for name, feature in by_name(description.input).items():
         with located(network.span, f"the input `{name}`"):
             given = request.shapes.get(name)
             if len(request.fed.get(name, ())) == 5:  # A sequence passes from stage to stage.
@@ -72,7 +71,7 @@ def _inputs(network: Network, description: Message, request: Request) -> list[In
     return inputs
 
 
-def _output_blobs(network: Network, description: Message, names: Sequence[str]) -> dict[str, str]:
+def _output_blobs(network: Network, description: Record, names: Sequence[str]) -> dict[str, str]:
     """The blob from which each output is made."""
     blobs = {name: name for name in names}
     if network.is_classifier:
@@ -86,9 +85,8 @@ def _output_blobs(network: Network, description: Message, names: Sequence[str]) 
     return blobs
 
 
-def _predictions(description: Message) -> list[str]:
-    numbers = fields.Description.PREDICTED_LABEL, fields.Description.PREDICTED_PROBABILITIES
-    return [description.string(number) for number in numbers]
+def _predictions(description: Record) -> list[str]:
+    return [description.predictedFeatureName, description.predictedProbabilitiesName]
 
 
 def _chosen(
@@ -117,9 +115,9 @@ def _mention_sequences(
 
 
 def _outputs(
-    g: Graph, network: Network, description: Message, blobs: Mapping[str, str]
+    g: Graph, network: Network, description: Record, blobs: Mapping[str, str]
 ) -> list[Tensor]:
-    declared = features(description, fields.Description.OUTPUTS)
+    declared = by_name(description.output)
     predictions = _predictions(description) if network.is_classifier else []
     rank5 = network.settings.arrayInputShapeMapping == "RANK5"
     classified: list[Tensor] = []

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence, Set
 
-from irsource.errors import Diagnostics, SourceError, suggest
-from mil2onnx.model import DAMAGED
+from irsource.errors import DAMAGED, Diagnostics, SourceError, suggest
 from mil2onnx.neuralnetwork import control_flow
 from mil2onnx.neuralnetwork.control_flow import Failed, step_back, writes
 from mil2onnx.neuralnetwork.graph import Graph

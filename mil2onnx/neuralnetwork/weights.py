@@ -11,15 +11,15 @@ from pathlib import Path
 import numpy as np
 
 from irsource.arrays import Array
-from irsource.errors import SourceError
+from irsource.errors import DAMAGED, SourceError
 from irsource.packing import pack_bits, unpack_bits
 from irsource.weights import Weight
-from mil2onnx.model import DAMAGED, absent_blob, checked_shape
+from mil2onnx.model import absent_blob, checked_shape
 from mil2onnx.neuralnetwork.evaluation import MOST_ITEMS
 from mil2onnx.neuralnetwork.graph import Graph
-from mil2onnx.neuralnetwork.records import Record
 from mil2onnx.neuralnetwork.tensors import Tensor
 from mil2onnx.program import DTYPES, Blob, TensorType
+from mil2onnx.proto.records import Record
 
 _SCALED = "constexpr_blockwise_shift_scale"
 _FIELDS = {

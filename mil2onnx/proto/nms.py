@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from irsource.protobuf import damaged
 from mil2onnx.literals import constant
 from mil2onnx.model import Function, blank_port, checked_shape
 from mil2onnx.program import (
@@ -18,27 +19,16 @@ from mil2onnx.program import (
     TensorType,
     Variable,
 )
-from mil2onnx.proto import fields
-from mil2onnx.proto.description import array_of, array_ranges, features
-from mil2onnx.proto.fields import ONLY, Suppression
+from mil2onnx.proto.description import array_ranges, by_name
 from mil2onnx.proto.listing import Listing
-from mil2onnx.proto.wire import Message, damaged
-
-_TENSORS = {
-    "confidence": (Suppression.CONFIDENCE_INPUT, Suppression.CONFIDENCE_OUTPUT),
-    "coordinates": (Suppression.COORDINATES_INPUT, Suppression.COORDINATES_OUTPUT),
-}
-_THRESHOLDS = {
-    "iou_threshold": (Suppression.IOU_INPUT, Suppression.IOU),
-    "confidence_threshold": (Suppression.THRESHOLD_INPUT, Suppression.CONFIDENCE),
-}
+from mil2onnx.proto.records import Record
 
 
-def read_suppression(stage: Message, description: Message, listing: Listing) -> Function:
-    inputs = features(description, fields.Description.INPUTS)
-    outputs = features(description, fields.Description.OUTPUTS)
-    sources = {key: stage.string(number) for key, (number, _) in _TENSORS.items()}
-    targets = [stage.string(number) for _, number in _TENSORS.values()]
+def read_suppression(stage: Record, description: Record, listing: Listing) -> Function:
+    inputs = by_name(description.input)
+    outputs = by_name(description.output)
+    sources = {"confidence": stage.confidenceInput, "coordinates": stage.coordinatesInput}
+    targets = [stage.confidenceOutput, stage.coordinatesOutput]
     if not inputs.keys() >= set(sources.values()) or not outputs.keys() >= set(targets):
         raise damaged("the suppression stage names an input or an output that it does not have")
     listing.new_line()
@@ -46,15 +36,16 @@ def read_suppression(stage: Message, description: Message, listing: Listing) -> 
     arguments: dict[str, Argument] = {key: Ref(name, span) for key, name in sources.items()}
     types = {name: _input_type(inputs[name]) for name in sources.values()}
     ports = {name: blank_port(name) for name in types}
-    for key, (name_field, value_field) in _THRESHOLDS.items():
-        name, value = stage.string(name_field), stage.real(value_field)
+    for key, name, value in (
+        ("iou_threshold", stage.iouThresholdInput, stage.iouThreshold),
+        ("confidence_threshold", stage.confidenceThresholdInput, stage.confidenceThreshold),
+    ):
         if name:  # Often only the pipeline, not the stage, lists it among its inputs.
             arguments[key], types[name] = Ref(name, span), TensorType("fp32", (1,))
             ports[name] = replace(blank_port(name), default_value=value)
         else:
             arguments[key] = constant(np.array(value), "fp32", ())
-    per_class = stage.message(Suppression.PICK_TOP).integer(ONLY)
-    arguments["per_class"] = constant(np.array(per_class != 0), "bool", ())
+    arguments["per_class"] = constant(np.array(stage.pickTop.perClass), "bool", ())
     for key, count in zip(("min_boxes", "max_boxes"), _rows(outputs[targets[0]]), strict=True):
         arguments[key] = constant(np.array(count), "int32", ())
     results = tuple(Variable(name, TensorType("fp32"), span) for name in targets)
@@ -63,23 +54,22 @@ def read_suppression(stage: Message, description: Message, listing: Listing) -> 
         (Statement(PIPELINE_NMS, results, arguments, span, NEWEST_OPSET),),
         tuple(Ref(name, span) for name in targets),
     )
-    words = tuple(stage.message(Suppression.STRING_LABELS).strings(ONLY))
-    numbers = tuple(stage.message(Suppression.INTEGER_LABELS).integers(ONLY))
-    return Function(body, ports, labels=words or numbers)
+    labels = stage.stringClassLabels.vector or stage.int64ClassLabels.vector
+    return Function(body, ports, labels=tuple(labels))
 
 
-def _input_type(feature: Message) -> TensorType:
-    array = array_of(feature)
+def _input_type(feature: Record) -> TensorType:
+    array = feature.type.array
     ranged = [lowest if lowest == highest else None for lowest, highest in array_ranges(array)]
-    fixed = [size or None for size in array.integers(fields.ArrayFeature.SHAPE)]
+    fixed = [size or None for size in array.shape]
     return TensorType("fp32", checked_shape(ranged or fixed) or (None, None))
 
 
-def _rows(feature: Message) -> tuple[int, int]:
+def _rows(feature: Record) -> tuple[int, int]:
     """The fewest and the most boxes that an output may have; -1 is no limit."""
-    array = array_of(feature)
+    array = feature.type.array
     if ranges := array_ranges(array):
         lowest, highest = ranges[0]
         return lowest, -1 if highest is None else highest
-    rows = (array.integers(fields.ArrayFeature.SHAPE) or [0])[0]
+    rows = (array.shape or [0])[0]
     return (rows, rows) if rows > 0 else (0, -1)

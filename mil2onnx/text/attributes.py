@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from irsource.errors import SourceError
+from irsource.errors import DAMAGED, SourceError
 from irsource.frontend import Port
-from mil2onnx.model import DAMAGED
 from mil2onnx.text.values import Nested
 
 FLEXIBLE_SHAPES = "FlexibleShapeInformation"

@@ -5,11 +5,11 @@ from __future__ import annotations
 import re
 from dataclasses import replace
 
-from irsource.errors import SourceError, located
+from irsource.errors import DAMAGED, SourceError, located
 from irsource.frontend import Port
 from irsource.source import Source, Span
 from irsource.text.cursor import Cursor, CutOff
-from mil2onnx.model import DAMAGED, Function, Model, blank_port, known_opset
+from mil2onnx.model import Function, Model, blank_port, known_opset
 from mil2onnx.program import Argument, Block, Operand, Ref, Statement, Variable
 from mil2onnx.text.attributes import DEFAULT_VALUES, FLEXIBLE_SHAPES, describe_ports
 from mil2onnx.text.types import NAME, RESIDUE, TYPE_START, Declared, parse_type

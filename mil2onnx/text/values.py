@@ -9,11 +9,11 @@ from typing import TypeAlias
 import numpy as np
 
 from irsource.arrays import Array
-from irsource.errors import SourceError, located
+from irsource.errors import DAMAGED, SourceError, located
 from irsource.limits import MAX_RANK
 from irsource.text.cursor import Cursor
 from mil2onnx.literals import constant, string_array
-from mil2onnx.model import DAMAGED, absent_blob, fixed_shape
+from mil2onnx.model import absent_blob, fixed_shape
 from mil2onnx.program import Blob, Constant, ListType, TensorType
 from mil2onnx.text.types import NAME, TYPE_START, parse_type
 

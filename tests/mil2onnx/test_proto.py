@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from irsource.errors import SourceError
-from mil2onnx.proto.wire import Message
+from irsource.protobuf import Message, as_array
 from tests.support import mil_files as files
 from tests.support import mil_samples as samples
 from tests.support.mil_files import immediate, interpret, message, operation, tensor
@@ -22,7 +22,7 @@ def constant_function(value, opset="CoreML8"):
 def test_wire_numbers_may_be_packed_or_not():
     data = message({1: [-2, 300]}) + message({1: b"\x01\xac\x02", 2: 0.5})
     assert Message(data).integers(1) == [-2, 300, 1, 300]
-    assert (Message(data).real(2), Message(data).string(3)) == (0.5, "")
+    assert (as_array(Message(data).data(2), "<f8"), Message(data).strings(3)) == (0.5, [])
 
 
 @pytest.mark.parametrize(

@@ -6,8 +6,9 @@ import struct
 import numpy as np
 
 import ir2onnx
-from mil2onnx.neuralnetwork.records import fields_of
-from mil2onnx.neuralnetwork.schema import LAYERS, MESSAGES
+from mil2onnx.proto.network_schema import LAYERS
+from mil2onnx.proto.records import fields_of
+from mil2onnx.proto.schema import MESSAGES
 from tests.support.mil_files import message, write_tree
 
 RGB, BGR, GRAY = 20, 30, 10

@@ -5,9 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TypeVar
 
-from irsource.errors import SourceError
-from mil2onnx.model import DAMAGED
-from mil2onnx.neuralnetwork.records import Record
+from irsource.errors import DAMAGED, SourceError
+from mil2onnx.proto.records import Record
 
 T = TypeVar("T", int, float)
 EPSILON = 1e-6

@@ -4,15 +4,14 @@ from __future__ import annotations
 
 from typing import Any
 
-from irsource.errors import SourceError
-from mil2onnx.model import DAMAGED
+from irsource.errors import DAMAGED, SourceError
 from mil2onnx.neuralnetwork.graph import Graph
 from mil2onnx.neuralnetwork.layers.arguments import borders, pair
 from mil2onnx.neuralnetwork.layers.registry import layer
-from mil2onnx.neuralnetwork.records import Record
 from mil2onnx.neuralnetwork.shape_rules import conv_transpose
 from mil2onnx.neuralnetwork.tensors import Tensor, show
 from mil2onnx.neuralnetwork.weights import weight
+from mil2onnx.proto.records import Record
 
 _SIDES = ("Front", "Back", "Top", "Bottom", "Left", "Right")
 _GLOBAL = {"max": "reduce_max", "avg": "reduce_mean", "l2": "reduce_l2_norm"}

@@ -6,9 +6,9 @@ from functools import partial
 
 from mil2onnx.neuralnetwork.graph import INT32_MAX, Graph
 from mil2onnx.neuralnetwork.layers.registry import layer, renamed
-from mil2onnx.neuralnetwork.records import Record
 from mil2onnx.neuralnetwork.tensors import Tensor
 from mil2onnx.neuralnetwork.weights import weight
+from mil2onnx.proto.records import Record
 
 # The MIL operator of each family, and the field that gives each of its arguments.
 _FILLS = {

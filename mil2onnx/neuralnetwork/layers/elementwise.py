@@ -7,9 +7,9 @@ from functools import partial, reduce
 
 from mil2onnx.neuralnetwork.graph import Graph
 from mil2onnx.neuralnetwork.layers.registry import layer, renamed
-from mil2onnx.neuralnetwork.records import Record
 from mil2onnx.neuralnetwork.tensors import Tensor
 from mil2onnx.neuralnetwork.weights import weight
+from mil2onnx.proto.records import Record
 
 _FUNCTIONS = "sign exp2 sin cos tan asin acos atan sinh cosh tanh atanh erf"
 _BINARY = {

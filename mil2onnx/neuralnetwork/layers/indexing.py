@@ -8,8 +8,8 @@ from functools import partial
 from irsource.errors import SourceError
 from mil2onnx.neuralnetwork.graph import INT32_MAX, Graph
 from mil2onnx.neuralnetwork.layers.registry import layer, renamed
-from mil2onnx.neuralnetwork.records import Record
 from mil2onnx.neuralnetwork.tensors import Tensor
+from mil2onnx.proto.records import Record
 
 Listed = Tensor | Sequence[int]
 

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from irsource.errors import SourceError
-from mil2onnx.model import DAMAGED
+from irsource.errors import DAMAGED, SourceError
 from mil2onnx.neuralnetwork.graph import Graph
 from mil2onnx.neuralnetwork.layers.registry import layer
-from mil2onnx.neuralnetwork.records import Record
 from mil2onnx.neuralnetwork.tensors import Tensor
 from mil2onnx.neuralnetwork.weights import weight
+from mil2onnx.proto.records import Record
 
 
 def _linear(g: Graph, p: Record, x: Tensor, inputs: int, outputs: int) -> Tensor:

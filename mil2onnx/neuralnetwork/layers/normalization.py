@@ -5,9 +5,9 @@ from __future__ import annotations
 from mil2onnx.neuralnetwork.graph import Graph
 from mil2onnx.neuralnetwork.layers.arguments import EPSILON
 from mil2onnx.neuralnetwork.layers.registry import layer
-from mil2onnx.neuralnetwork.records import Record
 from mil2onnx.neuralnetwork.tensors import Tensor
 from mil2onnx.neuralnetwork.weights import weight
+from mil2onnx.proto.records import Record
 
 
 @layer("batchnorm")

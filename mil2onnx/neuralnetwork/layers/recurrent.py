@@ -7,15 +7,14 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from irsource.errors import SourceError
-from mil2onnx.model import DAMAGED
+from irsource.errors import DAMAGED, SourceError
 from mil2onnx.neuralnetwork.graph import Graph
 from mil2onnx.neuralnetwork.layers.arguments import EPSILON
 from mil2onnx.neuralnetwork.layers.registry import layer
-from mil2onnx.neuralnetwork.records import Record
 from mil2onnx.neuralnetwork.tensors import Body, Tensor
 from mil2onnx.neuralnetwork.weights import weight
 from mil2onnx.program import Blob
+from mil2onnx.proto.records import Record
 
 # MIL's name for each activation, and the alpha and beta that it stands for. Files mostly hold 0.
 _ACTIVATIONS = {

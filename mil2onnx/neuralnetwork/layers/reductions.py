@@ -4,13 +4,12 @@ from __future__ import annotations
 
 from functools import partial
 
-from irsource.errors import SourceError
-from mil2onnx.model import DAMAGED
+from irsource.errors import DAMAGED, SourceError
 from mil2onnx.neuralnetwork.graph import Graph
 from mil2onnx.neuralnetwork.layers.arguments import EPSILON
 from mil2onnx.neuralnetwork.layers.registry import layer
-from mil2onnx.neuralnetwork.records import Record
 from mil2onnx.neuralnetwork.tensors import Tensor
+from mil2onnx.proto.records import Record
 
 _AXES = {"CHW": [-3, -2, -1], "HW": [-2, -1], "C": [-3], "H": [-2], "W": [-1]}
 _REDUCTIONS = {

@@ -6,11 +6,10 @@ import inspect
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
-from irsource.errors import SourceError
-from mil2onnx.model import DAMAGED
+from irsource.errors import DAMAGED, SourceError
 from mil2onnx.neuralnetwork.graph import Graph
-from mil2onnx.neuralnetwork.records import Record
 from mil2onnx.neuralnetwork.tensors import Tensor
+from mil2onnx.proto.records import Record
 
 Translator = Callable[..., Tensor | Sequence[Tensor]]
 F = TypeVar("F", bound=Translator)

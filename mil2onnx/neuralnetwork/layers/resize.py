@@ -5,8 +5,8 @@ from __future__ import annotations
 from mil2onnx.neuralnetwork.graph import Graph
 from mil2onnx.neuralnetwork.layers.arguments import borders, pair
 from mil2onnx.neuralnetwork.layers.registry import layer
-from mil2onnx.neuralnetwork.records import Record
 from mil2onnx.neuralnetwork.tensors import Tensor
+from mil2onnx.proto.records import Record
 
 _PAD_MODES = {"constant": "constant", "reflection": "reflect", "replication": "replicate"}
 

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from irsource.errors import SourceError
-from mil2onnx.model import DAMAGED
+from irsource.errors import DAMAGED, SourceError
 from mil2onnx.neuralnetwork.graph import Graph, Size
 from mil2onnx.neuralnetwork.layers.registry import layer, renamed
-from mil2onnx.neuralnetwork.records import Record
 from mil2onnx.neuralnetwork.shape_rules import product
 from mil2onnx.neuralnetwork.tensors import Tensor, show
+from mil2onnx.proto.records import Record
 
 _MOST_PARTS = 4096
 

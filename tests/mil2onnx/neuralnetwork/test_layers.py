@@ -5,7 +5,7 @@ import pytest
 
 import ir2onnx
 from mil2onnx.neuralnetwork.layers.registry import TRANSLATORS
-from mil2onnx.neuralnetwork.schema import LAYERS
+from mil2onnx.proto.network_schema import LAYERS
 from tests.support.networks import array, assert_close, constant, evaluate, layer, network, saved
 
 X = np.random.default_rng(0).uniform(-2, 2, (1, 4, 2, 3)).astype(np.float32)

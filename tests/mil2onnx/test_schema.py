@@ -1,7 +1,8 @@
 import pytest
 
-from mil2onnx.neuralnetwork.records import fields_of
-from mil2onnx.neuralnetwork.schema import LAYERS, MESSAGES
+from mil2onnx.proto.network_schema import LAYERS
+from mil2onnx.proto.records import fields_of
+from mil2onnx.proto.schema import MESSAGES
 
 SCALARS = {
     "int": (3, 4, 5, 13),

@@ -2,22 +2,28 @@
 
 from __future__ import annotations
 
+from pathlib import Path
+
 import numpy as np
 
 from irsource.arrays import Array
-from irsource.errors import SourceError
-from mil2onnx.model import DAMAGED
+from irsource.errors import DAMAGED, SourceError
 
 _FORMS = _VARINT, _FIXED64, _SIZED, _FIXED32 = 0, 1, 2, 5
 _FIXED_SIZES = {_FIXED64: 8, _FIXED32: 4}
-_MAP_KEY, _MAP_VALUE = 1, 2
 
 
 def damaged(what: str) -> SourceError:
     return SourceError(f"the model is damaged or cut off: {what}", hint=DAMAGED)
 
 
-def _varint(data: memoryview, at: int) -> tuple[int, int]:
+def map_file(path: Path) -> memoryview:
+    """Map a file into memory, where only the pages that are read take room."""
+    return np.memmap(path, np.uint8, "r").data
+
+
+def read_varint(data: memoryview, at: int) -> tuple[int, int]:
+    """The number that starts at `at`, and the offset after it."""
     value = 0
     for count, byte in enumerate(data[at : at + 10]):
         value |= (byte & 0x7F) << 7 * count
@@ -26,12 +32,19 @@ def _varint(data: memoryview, at: int) -> tuple[int, int]:
     raise damaged("a number does not end")
 
 
+def as_array(data: memoryview, dtype: str) -> Array:
+    """A copy of packed numbers of a fixed width."""
+    if len(data) % np.dtype(dtype).itemsize:
+        raise damaged("a list of numbers ends in the middle of one")
+    return np.frombuffer(bytes(data), dtype)
+
+
 def _signed(value: int) -> int:
     return value - (1 << 64) if value >> 63 else value
 
 
 class Message:
-    """An absent field reads as protobuf's default: zero, or empty."""
+    """The occurrences of each field of a message, by field number."""
 
     __slots__ = ("_fields",)
 
@@ -42,7 +55,7 @@ class Message:
         at, end = 0, len(view)
         while at < end:
             # This is the reader's inner loop, so one-byte numbers are read without a call.
-            key, at = (view[at], at + 1) if view[at] < 0x80 else _varint(view, at)
+            key, at = (view[at], at + 1) if view[at] < 0x80 else read_varint(view, at)
             number, form = key >> 3, key & 7
             if number == 0 or form not in _FORMS:
                 raise damaged("a field has an unknown encoding")
@@ -51,7 +64,7 @@ class Message:
             elif at < end and view[at] < 0x80:
                 size, at = view[at], at + 1
             else:
-                size, at = _varint(view, at)
+                size, at = read_varint(view, at)
             item: int | memoryview = size
             if form != _VARINT:
                 item, at = view[at : at + size], at + size
@@ -75,10 +88,10 @@ class Message:
                 raise damaged("a number stands where data should")
         return found  # type: ignore[return-value]
 
-    def data(self, number: int) -> bytes | memoryview:
-        """Protobuf merges the repeats of a single message, as if they were written end to end."""
+    def data(self, number: int) -> memoryview:
+        """The occurrences end to end, which is how protobuf merges repeats of a single message."""
         chunks = self.chunks(number)
-        return chunks[0] if len(chunks) == 1 else b"".join(chunks)
+        return chunks[0] if len(chunks) == 1 else memoryview(b"".join(chunks))
 
     def integers(self, number: int) -> list[int]:
         values = []
@@ -88,52 +101,12 @@ class Message:
                 continue
             at = 0
             while at < len(item):
-                value, at = _varint(item, at)
+                value, at = read_varint(item, at)
                 values.append(_signed(value))
         return values
-
-    def integer(self, number: int) -> int:
-        return (self.integers(number) or [0])[-1]
-
-    def array(self, number: int, dtype: str) -> Array:
-        data = b"".join(self.chunks(number))
-        if len(data) % np.dtype(dtype).itemsize:
-            raise damaged("a list of numbers ends in the middle of one")
-        return np.frombuffer(data, dtype)
-
-    def real(self, number: int, dtype: str = "<f8") -> float:
-        values = self.array(number, dtype)
-        return float(values[-1]) if values.size else 0.0
 
     def strings(self, number: int) -> list[str]:
         try:
             return [str(chunk, "utf-8") for chunk in self.chunks(number)]
         except UnicodeDecodeError:
             raise damaged("a string is not UTF-8") from None
-
-    def string(self, number: int) -> str:
-        return (self.strings(number) or [""])[-1]
-
-    def messages(self, number: int) -> list[Message]:
-        return [Message(chunk) for chunk in self.chunks(number)]
-
-    def message(self, number: int) -> Message:
-        return Message(self.data(number))
-
-    def data_map(self, number: int) -> dict[str, bytes | memoryview]:
-        """Sorted, since a writer may give the entries in any order."""
-        entries = dict(map(map_entry, self.chunks(number)))
-        return {key: entries[key] for key in sorted(entries)}
-
-    def message_map(self, number: int) -> dict[str, Message]:
-        return {key: Message(data) for key, data in self.data_map(number).items()}
-
-    def string_map(self, number: int) -> dict[str, str]:
-        entries = {e.string(_MAP_KEY): e.string(_MAP_VALUE) for e in self.messages(number)}
-        return dict(sorted(entries.items()))
-
-
-def map_entry(entry: bytes | memoryview) -> tuple[str, bytes | memoryview]:
-    """The key and the value of an entry in a map from strings to messages."""
-    message = Message(entry)
-    return message.string(_MAP_KEY), message.data(_MAP_VALUE)

@@ -1,8 +1,4 @@
-"""The fields of NeuralNetwork's messages.
-
-A field is `name=number:type`. The type is `int` if left out, and `[type]` if it repeats. `A|B`
-lists an enumeration from 0, under MIL's names where it has them.
-"""
+"""The fields of NeuralNetwork's messages, in the notation of `schema.py`."""
 
 _SCATTER = "update|add|sub|mul|div|max|min"
 _PADDING_3D = "custom|valid|same"
@@ -103,9 +99,10 @@ LAYERS: dict[str, tuple[int, str]] = {
         {_VECTORS} activationsForwardLSTM=10:[activation] activationsBackwardLSTM=11:[activation]
         params=15:LSTM weightParams=20:[Gates]"""),
     "custom": (500, "className=10:str weights=20:ignored parameters=30:ignored description=40:str"),
-    "branch": (605, "ifBranch=1:message elseBranch=2:message"),
+    "branch": (605, "ifBranch=1:unparsed elseBranch=2:unparsed"),
     "loop": (615, """
-        maxLoopIterations=1 conditionVar=2:str conditionNetwork=3:message bodyNetwork=4:message"""),
+        maxLoopIterations=1 conditionVar=2:str conditionNetwork=3:unparsed
+        bodyNetwork=4:unparsed"""),
     "rangeStatic": (635, "endValue=1:float startValue=2:float stepSizeValue=3:float"),
     "rangeDynamic": (640, "startValue=2:float stepSizeValue=3:float"),
     "clip": (660, "minVal=1:float maxVal=2:float"),
@@ -200,12 +197,16 @@ LAYERS: dict[str, tuple[int, str]] = {
         isDeconvolution=86:bool outputShape=87:[int]"""),
 }  # fmt: skip
 
-MESSAGES: dict[str, str] = {
+NETWORK_MESSAGES: dict[str, str] = {
     **{kind: fields for kind, (_, fields) in LAYERS.items()},
     "Network": """
-        layers=1:[message] preprocessing=2:[Preprocessing] arrayInputShapeMapping=5:RANK5|EXACT
+        layers=1:[unparsed] preprocessing=2:[Preprocessing] arrayInputShapeMapping=5:RANK5|EXACT
         imageInputShapeMapping=6:RANK5|RANK4 updateParams=10:ignored stringClassLabels=100:Strings
         int64ClassLabels=101:Integers labelProbabilityLayerName=200:str""",
+    "Layer": """
+        name=1:str input=2:[str] output=3:[str] inputTensor=4:ignored outputTensor=5:ignored
+        isUpdatable=10:ignored """
+        + " ".join(f"{kind}={number}:unparsed" for kind, (number, _) in LAYERS.items()),
     "Preprocessing": "featureName=1:str scaler=10:Scaler meanImage=11:Weights",
     "Scaler": """
         channelScale=10:float blueBias=20:float greenBias=21:float redBias=22:float

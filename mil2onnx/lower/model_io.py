@@ -16,19 +16,14 @@ def pixel_buffer_to_tensor(b: Builder, input_: Value) -> Value:
     return b.transpose(input_, [2, 0, 1])
 
 
-@op("tensor_to_tensor_buffer")
-def tensor_to_tensor_buffer(
+@op("tensor_to_tensor_buffer", "tensor_buffer_to_tensor")
+def tensor_buffer(
     b: Builder,
     input_: Value,
     interleave_factors: list[int] | None = None,
     strides: list[int] | None = None,
 ) -> Value:
     """The factors and strides say how the value lies in memory, which is no part of it."""
-    return input_
-
-
-@op("tensor_buffer_to_tensor")
-def tensor_buffer_to_tensor(b: Builder, input_: Value) -> Value:
     return input_
 
 

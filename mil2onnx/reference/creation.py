@@ -9,16 +9,14 @@ import numpy as np
 from irsource.arrays import Array
 from mil2onnx.reference.registry import op
 
-_ZERO = np.zeros((), np.float32)
-
 
 @op("fill")
-def fill(shape: list[int], value: Array = _ZERO) -> Array:
-    return np.full(shape, value.reshape(()))
+def fill(shape: list[int], value: Array | None = None) -> Array:
+    return np.full(shape, np.float32(0) if value is None else value.reshape(()))
 
 
 @op("fill_like", since=16)
-def fill_like(ref_tensor: Array, value: Array = _ZERO) -> Array:
+def fill_like(ref_tensor: Array, value: Array | None = None) -> Array:
     return fill(list(ref_tensor.shape), value)
 
 

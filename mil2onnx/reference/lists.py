@@ -38,15 +38,15 @@ class TensorList:
 
 @op("make_list")
 def make_list(
-    elem_shape: list[int | str],
-    init_length: int = 1,
+    elem_shape: list[int | str] | None = None,
+    init_length: int | None = None,
     dynamic_length: bool = True,
     dtype: Literal["fp16", "fp32", "int32", "bool"] = "fp32",
 ) -> TensorList:
     """An unknown size is spelt as a name."""
-    shape = [size if isinstance(size, int) else 1 for size in elem_shape]
+    shape = [size if isinstance(size, int) else 1 for size in elem_shape or ()]
     blank = np.zeros(shape, DTYPES["fp32" if dtype == "fp16" else dtype])
-    return TensorList(init_length, dynamic_length, blank)
+    return TensorList(1 if init_length is None else init_length, dynamic_length, blank)
 
 
 @op("list_length")

@@ -49,8 +49,8 @@ def _pooling(
 def max_pool(
     x: Array,
     kernel_sizes: list[int],
-    pad_type: PadType,
     strides: list[int] | None = None,
+    pad_type: PadType = "valid",
     pad: list[int] | None = None,
     ceil_mode: bool = False,
 ) -> Array:
@@ -62,8 +62,8 @@ def max_pool(
 def l2_pool(
     x: Array,
     kernel_sizes: list[int],
-    pad_type: PadType,
     strides: list[int] | None = None,
+    pad_type: PadType = "valid",
     pad: list[int] | None = None,
     ceil_mode: bool = False,
 ) -> Array:
@@ -75,8 +75,8 @@ def l2_pool(
 def avg_pool(
     x: Array,
     kernel_sizes: list[int],
-    pad_type: PadType,
     strides: list[int] | None = None,
+    pad_type: PadType = "valid",
     pad: list[int] | None = None,
     ceil_mode: bool = False,
     exclude_padding_from_average: bool = False,

@@ -19,23 +19,23 @@ def quantize(
     scale: Array,
     output_dtype: Literal["int8", "uint8"],
     zero_point: Array | None = None,
-    axis: int = 0,
+    axis: int | None = None,
 ) -> Array:
-    codes = np.round(input_ / along(scale, axis, input_.ndim))
+    codes = np.round(input_ / along(scale, axis or 0, input_.ndim))
     if zero_point is not None:
-        codes = codes + along(zero_point, axis, input_.ndim)
+        codes = codes + along(zero_point, axis or 0, input_.ndim)
     limits = np.iinfo(output_dtype)
     return np.asarray(np.clip(codes, limits.min, limits.max)).astype(output_dtype)
 
 
 @op("dequantize", since=17)
 def dequantize(
-    input_: Array, scale: Array, zero_point: Array | None = None, axis: int = 0
+    input_: Array, scale: Array, zero_point: Array | None = None, axis: int | None = None
 ) -> Array:
     codes = input_.astype(np.float32)
     if zero_point is not None:
-        codes -= along(zero_point, axis, codes.ndim)
-    return codes * along(scale, axis, codes.ndim)
+        codes -= along(zero_point, axis or 0, codes.ndim)
+    return codes * along(scale, axis or 0, codes.ndim)
 
 
 @op("conv_quantized")

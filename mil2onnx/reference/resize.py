@@ -75,9 +75,9 @@ def upsample_bilinear(
     scale_factor_height: float = 1,
     scale_factor_width: float = 1,
     align_corners: bool = True,
-    half_pixel_centers: bool = True,
+    half_pixel_centers: bool | None = None,
 ) -> Array:
-    unaligned: Sampling = "UNALIGN_CORNERS" if half_pixel_centers else "DEFAULT"
+    unaligned: Sampling = "DEFAULT" if half_pixel_centers is False else "UNALIGN_CORNERS"
     sizes = _scaled(x, scale_factor_height, scale_factor_width)
     return _linear(x, sizes, "STRICT_ALIGN_CORNERS" if align_corners else unaligned)
 

@@ -37,7 +37,7 @@ def read_text(path: Path, name: str, diagnostics: Diagnostics | None = None) -> 
     if match is None or "\0" in str(match)[:100]:
         raise SourceError(
             f"{name} is binary data, or UTF-16 without a byte order mark",
-            hint="give a Core ML model or a Relay module; if this is its text, save it as UTF-8",
+            hint="give a MIL program or a Relay module; if this is its text, save it as UTF-8",
         )
     if match.encoding == "cp1252" and diagnostics:
         diagnostics.warn(

@@ -62,7 +62,9 @@ def parameters_of(function: Callable[..., Any], skip: int = 0) -> dict[str, Para
 
 @dataclass(frozen=True)
 class Binder:
-    """`as_operand` wraps a literal; `as_constant` gives an operand's contents, or None.
+    """Checks and converts an operator's arguments, for one kind of run-time tensor.
+
+    `as_operand` wraps a literal; `as_constant` gives an operand's contents, or None.
 
     `operand` is the annotation that marks a run-time tensor, and `operand_class` its class.
     """
@@ -147,7 +149,7 @@ class Binder:
         raise _Misfit
 
     def _is_huge(self, argument: Any) -> bool:
-        """Too long for a list of Python objects. This is asked before the contents are computed."""
+        """Whether a tensor is too long to become a list. This does not compute its contents."""
         size = getattr(argument, "size", 0)
         return isinstance(size, int) and size > MAX_LIST_ARGUMENT
 
@@ -242,7 +244,10 @@ def _scalar_as(scalar: Any, kind: type) -> Any:
 
 
 def _one_of(scalar: Any, choices: Sequence[Any]) -> Any:
-    """Both formats fold the case of many mode strings, so case alone is no misfit."""
+    """The choice that equals `scalar`.
+
+    Both formats fold the case of many mode strings, so case alone is no misfit.
+    """
     for choice in choices:
         if isinstance(scalar, str) and isinstance(choice, str):
             if scalar.lower() == choice.lower():

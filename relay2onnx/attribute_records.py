@@ -43,14 +43,20 @@ class ConvTransposeAttrs(ConvAttrs):
 
 @dataclass(frozen=True, kw_only=True)
 class ConvGradientAttrs(ConvAttrs):
-    """The layouts are those of the gradient, the data and the result, in that order."""
+    """The attributes of `nn.conv2d_backward_weight`.
+
+    The layouts are those of the gradient, the data and the result, in that order.
+    """
 
     kernel_size: list[int] = field()
 
 
 @dataclass(frozen=True, kw_only=True)
 class PrepackedConvAttrs(ConvAttrs):
-    """Only the Winograd form has a `tile_size`. `kernel_layout` is that before the packing."""
+    """The attributes of a convolution whose weight was packed for one kernel.
+
+    Only the Winograd form has a `tile_size`. `kernel_layout` is that before the packing.
+    """
 
     channels: int = field()
     kernel_size: list[int] = field()

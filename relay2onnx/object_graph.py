@@ -19,7 +19,6 @@ from irsource.errors import SourceError, located
 from irsource.source import Source, Span
 from irsource.text.cursor import Cursor
 from irsource.weights import Weight
-from relay2onnx import attribute_fields as fields
 from relay2onnx.program import Attribute
 from relay2onnx.tensor_header import LONGEST_HEADER, tensor_header
 
@@ -29,10 +28,61 @@ _DECODER = json.JSONDecoder(strict=False)
 _RELEASE = re.compile(r"(\d{1,4})\.(\d{1,4})")
 _MOST_LIST_ITEMS = 1 << 16
 
+# A field of an attribute object holds a node's index or a value, and the JSON writes both as
+# strings. These tables follow include/tvm/relay/attrs/*.h from TVM 0.5 to 0.19.
+_OBJECTS = frozenset(
+    """
+    assert_shape axes batch_axis batch_dims begin block_shape channels const_shape crop_size crops
+    dilation dilations end exclusive index_rank indices_or_sections input_scales input_zero_points
+    inverse kernel_size lhs_end newshape num_samples offsets out_shape output_padding output_shape
+    output_size pad_width padding paddings pool_size pooled_size ratios repeats reps rhs_end roi
+    scales seq_axis shape size sizes steps stride strides target_shape units variances window_shape
+    """.split()  # noqa: SIM905
+)
+_PLAIN_AFTER_ALL = {("LRN", "size"), ("Correlation", "kernel_size")}
+_AXIS_IS_OBJECT = {
+    *("ArgReduce", "Gather", "L2Normalize", "Reduce", "Repeat", "Reverse", "Scanop", "Scatter"),
+    *("ScatterAdd", "ScatterElements", "Squeeze", "Stack", "Take", "Variance"),
+}
+# Each is a C++ string or a String object, by operator and by release. No such text is a number.
+_STRINGS = {
+    *("layout", "data_layout", "kernel_layout", "out_layout", "weight_layout"),
+    *("mode", "pad_mode", "padding_mode", "slice_mode", "coordinate_transformation_mode"),
+    *("method", "equation", "reduction"),
+}
+
+# Numbers that became objects, and the release in which they did.
+_BECAME_OBJECTS = {
+    ("Topk", "k"): (0, 7),
+    ("NonMaximumSuppression", "max_output_size"): (0, 7),
+    ("NonMaximumSuppression", "iou_threshold"): (0, 8),
+    ("GetValidCounts", "score_threshold"): (0, 8),
+}
+# These guide scheduling, or repeat an operand.
+_IGNORED = {
+    "auto_scheduler_rewritten_layout",
+    "meta_schedule_original_shape",
+    "start",
+    "stop",
+    "step",
+}
+
+
+def _holds_index(kind: str, field: str) -> bool:
+    """Whether a whole number in this field is the index of a node. `kind` is `Conv2D`, say."""
+    if field == "axis":
+        return kind in _AXIS_IS_OBJECT
+    if field in _OBJECTS:
+        return (kind, field) not in _PLAIN_AFTER_ALL
+    return field in _STRINGS
+
 
 @contextmanager
 def reading(problem: str, span: Span) -> Iterator[None]:
-    """The JSON may have any shape at all, so every kind of failed look-up means damage."""
+    """Report a failed look-up in the JSON as a damaged file.
+
+    The JSON may have any shape at all, so every kind of failed look-up means damage.
+    """
     try:
         yield
     except (LookupError, TypeError, ValueError, AttributeError, OverflowError):
@@ -83,7 +133,7 @@ def _json_value(cursor: Cursor) -> Any:
 
 
 class ObjectGraph:
-    """Call the methods that read nodes inside `reading`."""
+    """The nodes and tensors of one JSON document. Call its methods inside `reading`."""
 
     def __init__(
         self, span: Span, document: dict[str, Any], tensors: list[tuple[int, int]]
@@ -124,7 +174,7 @@ class ObjectGraph:
         return _index(self.node(index).get("attrs", {}).get(name, 0))
 
     def items(self, index: int) -> list[int]:
-        """Those of an Array. A Map has its values, or keys and values in turn."""
+        """The items of an Array. For a Map they are its values, or its keys and values in turn."""
         return [_index(item) for item in self.node(index).get("data", [])]
 
     def string(self, index: int) -> str:
@@ -135,7 +185,10 @@ class ObjectGraph:
         return data.decode(errors="replace")
 
     def name(self, index: int) -> str:
-        """`name_hint` is a String object from 0.7 on, and the text itself before."""
+        """The name of a variable.
+
+        `name_hint` is a String object from 0.7 on, and the text itself before.
+        """
         hint: str = self.field(index, "name_hint")
         is_index = hint.isascii() and hint.isdigit() and int(hint) < len(self._document["nodes"])
         if is_index and self.kind(int(hint)) == "runtime.String":
@@ -146,16 +199,16 @@ class ObjectGraph:
         kind = self.kind(index).rpartition(".")[2].removesuffix("Attrs")
         found: dict[str, Attribute] = {}
         for name, text in self.node(index).get("attrs", {}).items():
-            if name not in fields.IGNORED:
+            if name not in _IGNORED:
                 found[name] = value = _literal(text)
                 if isinstance(value, int) and self._is_index(index, kind, name, value):
                     found[name] = self.value(_index(value), span)
         return found
 
     def _is_index(self, owner: int, kind: str, name: str, number: int) -> bool:
-        if (kind, name) not in fields.BECAME_OBJECTS:
-            return fields.holds_index(kind, name)
-        is_older = self.predates(fields.BECAME_OBJECTS[kind, name])
+        if (kind, name) not in _BECAME_OBJECTS:
+            return _holds_index(kind, name)
+        is_older = self.predates(_BECAME_OBJECTS[kind, name])
         if is_older is None:  # A field's own nodes come straight after their owner.
             return number == 0 or 0 < number - owner <= len(self.node(owner)["attrs"])
         return not is_older

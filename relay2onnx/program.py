@@ -22,7 +22,7 @@ from irsource.source import Span
 
 @dataclass(frozen=True, slots=True)
 class TensorType:
-    """A size of None is `?`, or any size that is not known before the model runs."""
+    """An element type and a shape. A size of None is a dynamic dimension, printed as `?`."""
 
     dtype: DType
     shape: tuple[int | None, ...]
@@ -43,17 +43,17 @@ class Untyped:
     """A parameter or a missing constant whose type is inferred from its first use.
 
     Only a `Call` has such operands, and type inference replaces them.
-    `settle` takes the inferred type and creates the input or weight. `made_up` means that the
-    values will be random, so any shape that fits will do, such as a scalar for a broadcast.
+    `resolve` takes the inferred type and creates the input or weight. `any_shape_fits` is set where
+    the values will be random, so that a scalar will do for a broadcast, for example.
     """
 
     name: str
     span: Span
-    settle: Callable[[TensorType], str | StoredWeight]
+    resolve: Callable[[TensorType], str | StoredWeight]
     declared: TensorType | None = None
     shape: tuple[int, ...] | None = None
-    made_up: bool = False
-    settled: str | StoredWeight | None = None
+    any_shape_fits: bool = False
+    resolved: str | StoredWeight | None = None
 
 
 # A name, a literal (a rank-0 array), or a stored tensor. One stored tensor is always one object.
@@ -65,7 +65,7 @@ Attribute: TypeAlias = "int | float | bool | str | list[Attribute] | None"
 
 @dataclass(frozen=True, eq=False, slots=True)
 class Call:
-    """An operator in TVM 0.19's spelling: `function(*operands, **attributes)`.
+    """A call of an operator as TVM 0.19 defines it: `function(*operands, **attributes)`.
 
     `attributes` are those that 0.19 prints, so an omitted one has its C++ default. One that is
     printed as `None` stays None, a boolean may be 0 or 1, and "no dtype" is always "". An object
@@ -89,7 +89,10 @@ class Call:
 
 @dataclass(frozen=True, eq=False, slots=True)
 class Block:
-    """`results` may repeat a tensor, and may be constants or names from outside the block."""
+    """A sequence of statements, and the tensors that it gives.
+
+    `results` may repeat a tensor, and may be constants or names from outside the block.
+    """
 
     statements: tuple[Statement, ...]
     results: tuple[Tensor, ...]
@@ -97,7 +100,10 @@ class Block:
 
 @dataclass(frozen=True, eq=False, slots=True)
 class If:
-    """`condition` is a bool tensor of one element. Each block gives one tensor per result."""
+    """A choice between two blocks.
+
+    `condition` is a bool tensor of one element. Each block gives one tensor per result.
+    """
 
     condition: Tensor
     then: Block
@@ -108,7 +114,7 @@ class If:
 
 @dataclass(frozen=True, eq=False, slots=True)
 class While:
-    """`carried = initial; while condition: carried = body; results = carried`.
+    """A loop: `carried = initial; while condition: carried = body; results = carried`.
 
     Both blocks see the names in `carried`; neither sees the other's. `condition` gives one bool
     tensor of one element. `types` holds the declared types of `carried`: a size of None there may

@@ -59,7 +59,10 @@ def _source(path: Path, diagnostics: Diagnostics) -> Source:
 def read_text(
     source: Source, options: ReadOptions, diagnostics: Diagnostics, path: Path | None = None
 ) -> Program:
-    """`source` is Relay text, or the JSON of a saved module. `path` is the file that it is from."""
+    """Read one function of a module into a `Program`.
+
+    `source` is Relay text, or the JSON of a saved module. `path` is the file that it is from.
+    """
     if (start := json_start(source.text)) is not None:
         module = parse_saved(source, start, diagnostics)
     else:
@@ -70,7 +73,8 @@ def read_text(
     weights = read_weights(options.weights) if options.weights else {}
     build = find_build(path, options.weights, weights) if path else None
     weights = dict(build.weights) if build else weights
-    # Release 0.1.0 converted all other texts with the printed names, so those stay.
+    # Lists need the prelude, which is printed first and takes common names such as `x`.
+    # --outputs refers to values by their printed names, so with it those stay.
     if function.uses_lists and not options.outputs:
         restore_names(module, function, weights)
     ports = build.ports(module, function, options.missing_weights) if build else None
@@ -101,7 +105,7 @@ def read_text(
             results = tensors(result, function.span)
             whole = build.bind(whole, results, ports, bool(options.outputs or cut))
         constants.explanation = build.explain()
-    constants.study(whole)
+    constants.find_uses(whole)
     if cut:
         values = {name: named_value(f"%{name}", named, "--cut-inputs") for name in cut}
         whole = cut_inputs(whole, values, inputs, cut_shapes, diagnostics)

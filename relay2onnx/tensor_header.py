@@ -19,7 +19,7 @@ LONGEST_HEADER = _FIXED.size + 8 * MAX_RANK + 8
 
 @dataclass(frozen=True)
 class TensorHeader:
-    """The elements follow its `length` bytes."""
+    """The type and size of a serialised tensor, whose elements follow `length` bytes of header."""
 
     dtype: DType
     shape: tuple[int, ...]

@@ -50,5 +50,5 @@ def log_softmax(b: Builder, data: Value, *, axis: int = -1) -> Value:
 
 @op("nn.dropout")
 def dropout(b: Builder, data: Value, *, rate: float = 0.5) -> list[Value]:
-    """At inference nothing is dropped, so the mask is all ones."""
+    """Return the data and a mask of ones, since nothing is dropped at inference."""
     return [data, b.full(data.dims, 1, data.dtype)]

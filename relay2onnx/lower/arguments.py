@@ -1,4 +1,4 @@
-"""Readings of arguments that several families of operators share."""
+"""Checks and normalises the arguments that several families of operators take."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ def scalar(b: Builder, value: Value, dtype: DType) -> Value:
 
 
 def flatten_if_no_axis(b: Builder, data: Value, axis: int | None) -> tuple[Value, int]:
-    """An operator with no axis works on the flattened tensor."""
+    """Return the data and the axis to work on. With no axis, the data is flattened."""
     return (b.reshape(data, [data.size]), 0) if axis is None else (data, data.axis(axis))
 
 

@@ -25,7 +25,9 @@ def cast_like(b: Builder, data: Value, like: Value) -> Value:
 
 
 class _Format:
-    """An IEEE float without its sign is `binade * 2**fraction_bits + significand`.
+    """The layout of an IEEE floating-point type.
+
+    An IEEE float without its sign is `binade * 2**fraction_bits + significand`.
 
     The significand includes the hidden bit, and counts steps of `spacings[binade]`. Binade 0 also
     holds the subnormal numbers.
@@ -75,7 +77,10 @@ def _float_of(b: Builder, data: Value, dtype: DType) -> Value:
 
 @op("reinterpret")
 def reinterpret(b: Builder, data: Value, *, dtype: str) -> Value:
-    """Spelt with exact arithmetic, since ONNX has no bit cast. Every NaN is the same NaN."""
+    """Reinterpret the bits as another type.
+
+    ONNX has no bit cast, so this is lowered to exact arithmetic. Every NaN becomes the same NaN.
+    """
     wanted = element_type(dtype)
     if wanted == data.dtype:
         return data

@@ -26,7 +26,10 @@ def _list_types(results: Results) -> _ListTypes:
 
 
 def _outside(b: Builder, item: ItemType | None) -> ItemType | None:
-    """A size that is computed in a block may differ each time that the block runs."""
+    """The item type as it is seen from outside a block.
+
+    A size that is computed in the block may differ each time that it runs, so it becomes unknown.
+    """
     if item is None:
         return None
     fixed = {size for value in b.main.inputs for size in value.dims}
@@ -88,7 +91,7 @@ def loop(
 ) -> list[Result]:
     assumed = found = _list_types(initial)
 
-    def step(carried: Sequence[Value]) -> Sequence[Value]:
+    def iteration(carried: Sequence[Value]) -> Sequence[Value]:
         nonlocal found
         results = body(_regrouped(carried, assumed))
         found = _joined(b, found, results)
@@ -99,7 +102,7 @@ def loop(
             b,
             _flattened(b, initial, assumed),
             lambda carried: condition(_regrouped(carried, assumed)),  # noqa: B023
-            step,
+            iteration,
         )
         if found == assumed:
             return _regrouped(values, assumed)

@@ -59,7 +59,10 @@ def arange(b: Builder, start: Value, stop: Value, step: Value, *, dtype: str = "
 def one_hot_among(
     b: Builder, indices: Value, on: Value, off: Value, classes: Value, axis: int, dtype: str
 ) -> Value:
-    """ONNX's OneHot would count negative indices from the end."""
+    """One-hot encode `indices` by comparing them with `classes`.
+
+    ONNX's OneHot would count negative indices from the end.
+    """
     axis = indices.axis(axis, 1)
     compared = np.promote_types(indices.dtype, F32) if indices.is_float else I64
     is_hot = b.Equal(

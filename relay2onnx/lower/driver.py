@@ -13,7 +13,7 @@ from onnxgen.ir.dims import differ
 from onnxgen.ir.graph import Value
 from relay2onnx.lower import control_flow, edited_types
 from relay2onnx.lower.control_flow import Result
-from relay2onnx.lower.qnn.zero_points import rejoined
+from relay2onnx.lower.qnn.zero_points import fuse_zero_point
 from relay2onnx.lower.registry import op
 from relay2onnx.lower.tensor_list import TensorList
 from relay2onnx.program import (
@@ -126,7 +126,7 @@ class Walker:
     def results_of(self, statement: Statement) -> list[Result]:
         if isinstance(statement, Call):
             self.definitions |= {name: statement for name in statement.results if name}
-            return self.call(rejoined(statement, self.definitions))
+            return self.call(fuse_zero_point(statement, self.definitions))
         if isinstance(statement, While):
             return self.loop(statement)
         return control_flow.branch(

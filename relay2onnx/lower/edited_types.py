@@ -13,7 +13,7 @@ from onnxgen.ir.graph import Value
 from onnxgen.semantics.operators import UNARY
 
 HINT = (
-    "if an input's type was edited, put it back and free the size instead, "
+    "if an input's type was edited, put it back and make the dimension dynamic instead, "
     "as in --input-shape NAME=batch,3,224,224"
 )
 # Where a text without type comments first shows that it was written for another size.
@@ -31,14 +31,20 @@ def hinted(op: str) -> Iterator[None]:
 
 
 def check_declared(b: Builder, value: Value, declared: Sequence[int | None]) -> None:
-    """TVM writes `?` for any size that follows from an input's `?`."""
+    """Refuse a static declared size that depends on an input's dynamic dimension.
+
+    TVM writes `?` for any size that follows from an input's `?`.
+    """
     for found, size in zip(value.dims, declared, strict=True):
         if size is not None:
             _refuse_if_from_input(b, found, f"the text declares the size {size} for its result")
 
 
 def check_constant_shapes(b: Builder, op: str, operands: Sequence[object], result: Value) -> None:
-    """A reshape to `[1, 512]` fixes the batch, and so does one to `[1, -1]` before a weight."""
+    """Refuse a constant shape that only fits one size of an input's dynamic dimension.
+
+    A reshape to `[1, 512]` fixes the batch, and so does one to `[1, -1]` before a weight.
+    """
     x, *others = (operand for operand in operands if isinstance(operand, Value))
     if op == "reshape" and result.is_static:
         _refuse_if_from_input(b, x.size, f"it reshapes to the constant {list(result.shape)}")
@@ -51,7 +57,10 @@ def check_constant_shapes(b: Builder, op: str, operands: Sequence[object], resul
 
 
 def _refuse_if_from_input(b: Builder, size: Dim, cause: str) -> None:
-    """Only a size that one input's axis decides, as `2048 * batch`, is certainly meant to vary."""
+    """Raise if `size` follows from one dynamic dimension of an input.
+
+    Only a size that one input's axis decides, as `2048 * batch`, is certainly meant to vary.
+    """
     terms = size.terms if isinstance(size, Symbolic) else ()
     is_plain = all(atom.operation in ("symbol", "floordiv") for term, _ in terms for atom in term)
     symbols = set(symbols_in(size))

@@ -21,7 +21,10 @@ Binary = Callable[[Builder, Value, Value], Value]
 
 
 def same_type(b: Builder, *operands: Value) -> list[Value]:
-    """Old releases print 64-bit scalars without a suffix, so those follow the other operands."""
+    """Give the operands one element type.
+
+    Old releases print 64-bit scalars without a suffix, so those follow the other operands.
+    """
 
     def is_bare_literal(x: Value) -> bool:
         return x.rank == 0 and x.weight is not None and x.dtype in (I32, F32)
@@ -33,21 +36,21 @@ def same_type(b: Builder, *operands: Value) -> list[Value]:
     return [b.cast(x, dtype) for x in operands]
 
 
-def _unary(name: str, spelling: str | Unary) -> None:
+def _unary(name: str, lowering: str | Unary) -> None:
     @op(name)
     def unary(b: Builder, data: Value) -> Value:
-        return b.op(spelling, data) if isinstance(spelling, str) else spelling(b, data)
+        return b.op(lowering, data) if isinstance(lowering, str) else lowering(b, data)
 
 
-def _binary(name: str, spelling: str | Binary) -> None:
+def _binary(name: str, lowering: str | Binary) -> None:
     @op(name)
     def binary(b: Builder, lhs: Value, rhs: Value) -> Value:
         x, y = same_type(b, lhs, rhs)
-        return b.op(spelling, x, y) if isinstance(spelling, str) else spelling(b, x, y)
+        return b.op(lowering, x, y) if isinstance(lowering, str) else lowering(b, x, y)
 
 
 def _on_floats(name: str) -> Unary:
-    """A rounding that leaves integers alone."""
+    """A lowering for a rounding operator, which leaves integers unchanged."""
     return lambda b, x: b.op(name, x) if x.is_float else x
 
 
@@ -68,7 +71,10 @@ def _is_inf(b: Builder, x: Value) -> Value:
 
 
 def _trunc_mod(b: Builder, x: Value, y: Value) -> Value:
-    """Unlike `mod`, this goes through the rounded quotient for floats too."""
+    """The remainder of a division that truncates.
+
+    Unlike `mod`, this goes through the rounded quotient for floats too.
+    """
     return b.Sub(x, b.Mul(arithmetic.trunc_divide(b, x, y), y))
 
 

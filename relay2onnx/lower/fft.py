@@ -46,7 +46,10 @@ def stft(
     normalized: bool = False,
     onesided: bool = True,
 ) -> Value:
-    """Unlike PyTorch, TVM puts a short window at the start of the frame and takes its period."""
+    """The short-time Fourier transform.
+
+    Unlike PyTorch, TVM puts a short window at the start of the frame and takes its period.
+    """
     if not 0 < win_length <= n_fft or window.rank != 1 or at_most(window.size, win_length - 1):
         raise SourceError(
             f"a window of shape {show(window.dims)} does not fit "

@@ -18,7 +18,7 @@ from relay2onnx.lower.windows import read_window
 
 
 def _pool_window(attrs: PoolAttrs) -> Window:
-    """TVM's pool gradients ignore `dilation`."""
+    """The window of a pool's gradient, for which TVM ignores `dilation`."""
     window = read_window(per_axis(attrs.pool_size, 2, "pool_size"), attrs.strides, attrs.padding)
     extra = [stride - 1 if attrs.ceil_mode else 0 for stride in window.strides]
     after = [amount + more for amount, more in zip(window.after, extra, strict=True)]
@@ -59,7 +59,10 @@ def _by_window(b: Builder, grad: Value, x: Value, window: Window) -> Value:
 
 @op("nn.max_pool2d_grad")
 def max_pool2d_grad(b: Builder, out_grad: Value, data: Value, attrs: PoolAttrs) -> Value:
-    """Of equal maxima in a window, the first takes the gradient."""
+    """The gradient of a max pool.
+
+    Of equal maxima in a window, the first takes the gradient.
+    """
     image, window = Image.of(attrs.layout, 2), _pool_window(attrs)
     x = image.enter(b, data)
     shares = _by_window(b, image.enter(b, out_grad), x, window)

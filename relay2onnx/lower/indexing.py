@@ -67,7 +67,7 @@ def gather(b: Builder, data: Value, indices: Value, *, axis: int) -> Value:
 
 
 def _components_last(b: Builder, indices: Value, count: int | None = None) -> Value:
-    """Relay holds the components of an index on the first axis, and ONNX on the last."""
+    """Move an index's components from the first axis, where Relay has them, to the last."""
     moved = b.move_axis(b.cast(indices, I64), 0, -1)
     if count is None or count < 0 or isinstance(indices.dims[0], int):
         count = fixed(indices.dims[0], "the number of index components")
@@ -94,16 +94,21 @@ def adv_index(b: Builder, operands: list[Value]) -> Value:
 
 
 def _scattered_mean(b: Builder, data: Value, indices: Value, updates: Value, axis: int) -> Value:
-    """TVM averages each update with what is there by then, so their order matters."""
+    """Scatter with the reduction `mean`, one update at a time.
 
-    def step(carried: Sequence[Value]) -> list[Value]:
+    TVM averages each update with what is there by then, so their order matters.
+    """
+
+    def iteration(carried: Sequence[Value]) -> list[Value]:
         position, result = carried
         places, news = (b.Gather(tensor, position, axis=axis) for tensor in (indices, updates))
         means = b.Div(b.Add(b.GatherElements(result, places, axis=axis), news), 2)
         return [b.Add(position, 1), b.ScatterElements(result, places, means, axis=axis)]
 
     count = indices.dims[axis]
-    return control_flow.loop(b, [b.sizes([0]), data], lambda now: b.Less(now[0], count), step)[1]
+    return control_flow.loop(b, [b.sizes([0]), data], lambda now: b.Less(now[0], count), iteration)[
+        1
+    ]
 
 
 def _check_updates(updates: Value, sizes: Sequence[Dim]) -> None:

@@ -15,7 +15,10 @@ from relay2onnx.lower.registry import op
 
 @dataclass(frozen=True)
 class Layout:
-    """`letters` has one letter per axis. A small one is an inner part of its capital's axis."""
+    """A parsed layout string.
+
+    `letters` has one letter per axis. A small one is an inner part of its capital's axis.
+    """
 
     letters: str
     blocks: dict[str, int]
@@ -41,7 +44,7 @@ def spatial_letters(count: int) -> str:
 
 
 def to_plain(b: Builder, x: Value, layout: str, plain: str) -> Value:
-    """`x`, which is in `layout`, with the axes of `plain`."""
+    """Convert `x` from `layout` to the unblocked layout `plain`."""
     found = Layout.parse(layout, plain)
     sizes = dict(zip(found.letters, x.dims, strict=False))
     if x.rank != len(found.letters) or any(
@@ -81,7 +84,7 @@ class Image:
 
     @classmethod
     def holding(cls, x: Value, layout: str | None) -> Image:
-        """For operators whose attributes do not tell the number of spatial axes."""
+        """The layout of `x`, where the attributes do not give the number of spatial axes."""
         return cls.of(layout, (sum(map(str.isupper, layout)) if layout else x.rank) - 2)
 
     @property

@@ -102,11 +102,14 @@ def scatter(b: Builder, items: TensorList, indices: Value, values: TensorList) -
 
 @op("@tensor_array_stack")
 def stack(b: Builder, items: TensorList, *, is_output: bool = False) -> Value:
-    """TVM fails on items of different shapes, unless the list itself is the output."""
+    """Stack a list's items along a new first axis.
+
+    TVM fails on items of different shapes, unless the list itself is the output.
+    """
     if is_output and items.sizes is not None:
         raise SourceError(
             "the result is a list whose tensors may differ in shape, so they cannot be one output",
-            hint="pin the sizes with --input-shape, or choose other values with --outputs",
+            hint="give static sizes with --input-shape, or choose other values with --outputs",
         )
     return items.trimmed(b)
 

@@ -63,7 +63,7 @@ def _standardised(b: Builder, x: Value, axes: Sequence[int], epsilon: float) -> 
 
 
 def _instances_standardised(b: Builder, x: Value, epsilon: float) -> Value:
-    """Over the axes that follow batch and channels."""
+    """Standardise over the axes that follow batch and channels."""
     if x.dtype == F64 or x.rank < 3:
         return _standardised(b, x, range(2, x.rank), epsilon)
     ones, zeros = (b.full(x.dims[1:2], number, x.dtype) for number in (1, 0))
@@ -102,7 +102,10 @@ def group_norm(
     center: bool = True,
     scale: bool = True,
 ) -> Value:
-    """Each position on the axes before `axis` has statistics of its own."""
+    """Normalise each group of channels.
+
+    Each position on the axes before `axis` has statistics of its own.
+    """
     axis = data.axis(axis)
     if num_groups < 1 or d.differ(data.dims[axis] % num_groups, 0):
         raise SourceError(f"axis {axis} of {d.show(data.dims)} cannot form {num_groups} groups")

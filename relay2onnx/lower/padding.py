@@ -18,7 +18,10 @@ PadMode = Literal["constant", "edge", "reflect"]
 
 
 def _mirrored(b: Builder, x: Value, widths: list[tuple[Dim, Dim]], repeats: int | None) -> Value:
-    """`repeats` is 1 if the mirror image holds the edge, else 0. None copies the edge alone."""
+    """Pad by mirroring the data at its edges.
+
+    `repeats` is 1 if the mirror image holds the edge, else 0. None copies the edge alone.
+    """
     for axis, (before, after) in enumerate(widths):
         if before == after == 0:
             continue

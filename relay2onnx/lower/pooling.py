@@ -32,7 +32,10 @@ def _overhang(window: Window, x: Value) -> list[Dim]:
 
 
 def _largest(x: Value) -> float:
-    """TVM averages bytes by casting them to int32 first."""
+    """The largest magnitude that an element of `x` can have.
+
+    TVM averages bytes by casting them to int32 first.
+    """
     return math.inf if x.is_float else max(map(abs, value_range(x)))
 
 
@@ -56,7 +59,10 @@ def avg_pool(b: Builder, data: Value, attrs: AvgPoolAttrs) -> Value:
 
 
 def _leave(b: Builder, image: Image, pooled: Value, out_layout: str | None) -> Value:
-    """TVM's pools keep their input's layout, whatever `out_layout` says."""
+    """Convert a pool's result back to the layout of its input.
+
+    TVM's pools keep their input's layout, whatever `out_layout` says.
+    """
     if out_layout and out_layout != image.layout:
         b.warn(f"`out_layout` {out_layout} has no effect: the result stays {image.layout}")
     return image.leave(b, pooled)

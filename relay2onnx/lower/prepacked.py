@@ -27,7 +27,7 @@ _FEW_POINTS = (0, -1, 1, 1 / 2, -2, -1 / 2)
 
 
 def _winograd_matrix(tile: int, taps: int) -> Array:
-    """G, by which a kernel g becomes `G g G^T`."""
+    """The Winograd matrix G, by which a kernel g becomes `G g G^T`."""
     count = tile + taps - 2
     if tile < 2 or taps < 3 or count > len(_POINTS):
         raise SourceError(f"a tile of {tile} with {taps} taps is not supported", hint=_EARLIER)
@@ -38,7 +38,7 @@ def _winograd_matrix(tile: int, taps: int) -> Array:
 
 
 def _transformed(b: Builder, kernels: Value, matrix: Array) -> Value:
-    """`matrix k matrix^T` for each kernel on the last two axes."""
+    """Compute `matrix @ k @ matrix.T` for each kernel k on the last two axes."""
     if not kernels.is_float:
         raise SourceError(f"a Winograd weight of {kernels.dtype} is not exact", hint=_EARLIER)
     flat = b.reshape(kernels, [d.product(kernels.dims[:2]), matrix.shape[1] ** 2])
@@ -53,7 +53,10 @@ def winograd_weight(b: Builder, weight: Value, *, tile_size: int) -> Value:
 
 
 def _winograd_layout(weight: Value, data_layout: str, inputs: Dim, outputs: int) -> str:
-    """Each target has its own, and the text does not name it."""
+    """Infer the layout of a Winograd weight from its shape.
+
+    Each target has its own, and the text does not name it.
+    """
     if weight.rank == 5 and data_layout == "NCHW":
         return f"HWOI{weight.shape[4]}o"
     if weight.rank == 4 and d.differ(inputs, outputs):
@@ -62,7 +65,7 @@ def _winograd_layout(weight: Value, data_layout: str, inputs: Dim, outputs: int)
 
 
 def _gemm_matrix(b: Builder, weight: Value) -> Value:
-    """`[taps * inputs, outputs]`, with the padding that whole tiles need."""
+    """The weight as a matrix `[taps * inputs, outputs]`, still padded to whole tiles."""
     if weight.rank == 2 and weight.dtype != F16:
         return weight
     if weight.rank != 4:

@@ -27,14 +27,17 @@ _CARRIERS = ("Transpose", "Reshape", "Gather", "Slice", "Squeeze", "Unsqueeze")
 
 @dataclass(frozen=True)
 class Factor:
-    """Stands for `value - zero`."""
+    """An operand of a product, with its zero point. It stands for `value - zero`."""
 
     value: Value
     zero: int = 0
 
     @classmethod
     def of(cls, b: Builder, x: Value, zero: Value | None, axis: int = -1) -> Factor:
-        """`zero` has one element, or one for each position on `axis`."""
+        """Make a factor from a tensor and its zero point.
+
+        `zero` has one element, or one for each position on `axis`.
+        """
         if zero is None:
             return cls(x)
         require_integer(x.dtype, "a quantized tensor")
@@ -107,7 +110,10 @@ def _byte_operands(b: Builder, x: Factor, y: Factor, offsets: tuple[int, int]) -
 
 
 def _working_type(dtype: DType) -> DType:
-    """Sums wrap around, so a wider integer gives the same low bits."""
+    """The element type in which a product is computed.
+
+    Sums wrap around, so a wider integer gives the same low bits.
+    """
     return dtype if dtype.kind == "f" else I64 if dtype.itemsize > 4 else I32
 
 
@@ -122,7 +128,10 @@ def multiply(b: Builder, x: Factor, y: Factor, dtype: DType) -> Value:
 def convolve(
     b: Builder, x: Factor, weight: Factor, window: Window, groups: int, dtype: DType
 ) -> Value:
-    """Channels first, with the weight as `[O, I, *kernel]`. Padding stands for zero."""
+    """Convolve data that has its channels first with a weight `[O, I, *kernel]`.
+
+    Padding stands for zero.
+    """
     if window.crops:
         before, after = ([d.minimum(n, 0) for n in side] for side in (window.before, window.after))
         x = replace(x, value=pad_spatial(b, x.value, before, after))
@@ -170,7 +179,10 @@ def convolve_transposed(
     groups: int,
     dtype: DType,
 ) -> Value:
-    """The weight is `[I, O / groups, *kernel]`, and `extra` is the output padding."""
+    """Compute a transposed convolution.
+
+    The weight is `[I, O / groups, *kernel]`, and `extra` is the output padding.
+    """
     fits = all(0 <= n < stride for n, stride in zip(extra, window.strides, strict=True))
     if dtype.kind == "f" and dtype.itemsize <= 4 and fits and not window.crops:
         return b.ConvTranspose(

@@ -69,7 +69,7 @@ def generate(b: Builder, key: Value, *, out_shape: list[int]) -> list[Value]:
 
 
 def _below_one(b: Builder, key: Value, shape: list[int], dtype_name: FloatType) -> list[Value]:
-    """The leading bits of as many as the type has make the fraction."""
+    """Uniform floats in [0, 1), whose fractions are taken from the random bits."""
     key, bits = generate(b, key, out_shape=shape)
     dtype = element_type(dtype_name)
     width, digits = 8 * dtype.itemsize, np.finfo(dtype).nmant

@@ -19,7 +19,7 @@ Reducer = Callable[[Builder, Value, list[int], bool], Value]
 
 
 def _reduced_axes(data: Value, axis: list[int] | None, exclude: bool) -> list[int]:
-    """An empty list means every axis, as does none."""
+    """The axes to reduce. An empty list means every axis, as None does."""
     if not axis or not data.rank:
         return list(range(data.rank))
     listed = {data.axis(index) for index in axis}
@@ -36,13 +36,16 @@ def _kept_sizes(data: Value, axes: Sequence[int], keepdims: bool) -> list[Dim]:
 
 
 def _merged_last(b: Builder, data: Value, axes: Sequence[int]) -> Value:
-    """`data` with `axes` joined into one last axis."""
+    """Move `axes` to the end of `data` and join them into one."""
     moved = b.transpose(data, axes_last(data, axes)[0])
     return b.reshape(moved, [*_kept_sizes(data, axes, False), _count(data, axes)])
 
 
 def _may_overflow(b: Builder, data: Value) -> bool:
-    """ONNX Runtime reduces integers in fp64 and saturates, where TVM is exact and wraps."""
+    """Whether an integer reduction may give another result in ONNX Runtime than in TVM.
+
+    ONNX Runtime reduces integers in fp64 and saturates, where TVM is exact and wraps.
+    """
     return data.dtype.kind in "iu" and b.items(data) is None
 
 
@@ -87,7 +90,7 @@ def _reduction(name: str, reducer: Reducer) -> None:
         return reducer(b, data, axes, keepdims) if axes else data
 
 
-def _position_of_extreme(name: str, spelling: str) -> None:
+def _position_of_extreme(name: str, onnx_op: str) -> None:
     @op(name)
     def position(
         b: Builder,
@@ -101,7 +104,7 @@ def _position_of_extreme(name: str, spelling: str) -> None:
         axes = _reduced_axes(data, axis, exclude)
         rows, last = (data, axes[0]) if len(axes) == 1 else (_merged_last(b, data, axes), -1)
         found = b.op(
-            spelling, rows, axis=rows.axis(last), keepdims=0, select_last_index=select_last_index
+            onnx_op, rows, axis=rows.axis(last), keepdims=0, select_last_index=select_last_index
         )
         return b.cast(b.unsqueeze(found, axes if keepdims else []), I32)
 
@@ -174,14 +177,17 @@ def cumsum(
 
 
 def _delayed(b: Builder, data: Value, axis: int, distance: Value) -> Value:
-    """`data` moved towards the end of `axis`, with ones filling the start."""
+    """Shift `data` towards the end of `axis`, filling the start with ones."""
     source = b.Sub(b.arange(data.dims[axis]), distance)
     is_filled = on_axis(b, b.Less(source, 0), axis, data.rank)
     return b.Where(is_filled, b.scalar(1, data), b.Gather(data, b.Max(source, 0), axis=axis))
 
 
 def _running_product(b: Builder, data: Value, axis: int) -> Value:
-    """Each turn doubles the number of factors that an element has taken in."""
+    """The cumulative product, as a parallel scan.
+
+    Each turn doubles the number of factors that an element has taken in.
+    """
 
     def turn(carried: Sequence[Value]) -> list[Value]:
         distance, partial = carried

@@ -1,4 +1,4 @@
-"""The table of lowerings, and the attribute forms that many of them share.
+"""The table of lowerings, and the element types that their attributes name.
 
 A lowering is `f(b, *operands, **attributes)`. Its defaults are those of TVM's C++ attributes, which
 is what the text omits. It returns one value, or a list for a tuple.

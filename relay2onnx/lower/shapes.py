@@ -142,7 +142,10 @@ def broadcast_to_like(b: Builder, data: Value, like: Value) -> Value:
 
 
 def tiled(b: Builder, data: Value, repeats: Value) -> Value:
-    """The shorter of the shape and `repeats` is filled up with ones in front."""
+    """Tile the data by `repeats`.
+
+    The shorter of the shape and `repeats` is filled up with ones in front.
+    """
     require_rank(1, reps=repeats)
     (count,) = repeats.shape
     data = b.unsqueeze(data, range(count - data.rank))

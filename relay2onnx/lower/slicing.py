@@ -91,7 +91,7 @@ def reverse(b: Builder, data: Value, *, axis: int) -> Value:
 def _positions_and_lengths(
     b: Builder, data: Value, lengths: Value, time_axis: int, batch_axis: int
 ) -> tuple[Value, Value]:
-    """Both as int64, shaped to broadcast against `data`."""
+    """The positions along a sequence and its lengths, as int64 that broadcast against `data`."""
     time_axis, batch_axis = data.axis(time_axis), data.axis(batch_axis)
     if lengths.rank != 1 or differ(lengths.dims[0], data.dims[batch_axis]):
         raise SourceError(

@@ -87,7 +87,10 @@ def searchsorted(
 def unique(
     b: Builder, data: Value, *, sorted_: bool = True, return_counts: bool = False
 ) -> list[Value]:
-    """Every result is as long as `data`; the fourth says how much of the others counts."""
+    """The distinct elements of a vector.
+
+    Every result is as long as `data`; the fourth says how much of the others counts.
+    """
     require_rank(1, data=data)
     (size,) = data.dims
     values, firsts, inverse, counts = b.multi("Unique", data, outputs=4, sorted=sorted_)

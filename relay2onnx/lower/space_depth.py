@@ -73,7 +73,7 @@ def space_to_depth(
 
 @op("vision.yolo_reorg")
 def yolo_reorg(b: Builder, data: Value, *, stride: int = 1) -> Value:
-    """Darknet's: space to depth, on the data viewed as a larger image with fewer channels."""
+    """Darknet's reorg: space to depth, on the data viewed as a larger image with fewer channels."""
     batch, channels, height, width = Image.of(None, 2).enter(b, data).dims
     larger = [batch, block_count(channels, stride**2), height * stride, width * stride]
     smaller = [batch, channels * stride**2, block_count(height, stride), block_count(width, stride)]

@@ -66,7 +66,10 @@ def sparse_reshape(b: Builder, indices: Value, old_shape: Value, new_shape: Valu
 def sparse_fill_empty_rows(
     b: Builder, indices: Value, values: Value, dense_shape: Value, default: Value
 ) -> list[Value]:
-    """TVM gives all three results as int64."""
+    """Give each empty row one default entry.
+
+    TVM gives all three results as int64.
+    """
     require_rank(2, sparse_indices=indices)
     indices, (_, components) = b.cast(indices, I64), indices.dims
     rows = b.Gather(indices, 0, axis=1)

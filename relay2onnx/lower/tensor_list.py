@@ -16,7 +16,7 @@ from onnxgen.ir.graph import Value
 
 @dataclass(frozen=True)
 class ItemType:
-    """A size of None may differ from one item to the next."""
+    """The type of a list's items. A size of None may differ from one item to the next."""
 
     dtype: DType
     shape: tuple[Dim | None, ...]
@@ -40,10 +40,12 @@ def common_type(first: ItemType | None, second: ItemType | None) -> ItemType | N
 
 @dataclass(frozen=True)
 class TensorList:
-    """`data` has the items along axis 0, padded to one shape.
+    """A list of tensors, held in ONNX tensors.
 
-    If their shapes may differ, `sizes` [length, rank] holds each one's. A list that has not had
-    an item yet has no `item` type, and its `data` only gives its length.
+    `data` has the items along axis 0, padded to one shape.
+
+    If their shapes may differ, `sizes` [length, rank] holds each one's. A list that has not had an
+    item yet has no `item` type, and its `data` only gives its length.
     """
 
     data: Value
@@ -60,7 +62,7 @@ class TensorList:
 
     @classmethod
     def taken_from(cls, values: Iterator[Value], item: ItemType | None) -> TensorList:
-        """The reverse of `tensors`."""
+        """Rebuild a list from the values that `tensors` gave."""
         return cls(next(values), item, next(values) if item and item.ragged_axes else None)
 
     @property
@@ -92,7 +94,7 @@ class TensorList:
         return self.item
 
     def trimmed(self, b: Builder) -> Value:
-        """`data`, without the padding that no item needs."""
+        """Return `data` without the padding that no item needs."""
         item = self.require_type()
         if self.sizes is None:
             return self.data

@@ -15,11 +15,14 @@ def read_window(
     padding: Sequence[int] | None = None,
     dilation: Sequence[int] | None = None,
 ) -> Window:
-    """Padding has one value, one per axis, or all the befores and then all the afters."""
+    """The window of a convolution or a pool, from its attributes.
+
+    Padding has one value, one per axis, or all the befores and then all the afters.
+    """
     count = len(kernel)
     if not padding or len(padding) != 2 * count:
         padding = per_axis(padding, count, "padding", 0) * 2
-    steps, gaps = per_axis(strides, count, "strides"), per_axis(dilation, count, "dilation")
-    if min(*kernel, *steps, *gaps) < 1:
+    strides, dilation = per_axis(strides, count, "strides"), per_axis(dilation, count, "dilation")
+    if min(*kernel, *strides, *dilation) < 1:
         raise SourceError("the window, its strides and its dilation must be positive")
-    return Window(list(kernel), steps, gaps, padding[:count], padding[count:])
+    return Window(list(kernel), strides, dilation, padding[:count], padding[count:])

@@ -16,7 +16,7 @@ from irsource.text.decoding import read_text
 from irsource.weights import Weight
 from relay2onnx.mlf.binding import bind_compiled
 from relay2onnx.mlf.generated_c import read_generated_c
-from relay2onnx.mlf.kernels import CompiledModel, Doubt, read_graph
+from relay2onnx.mlf.kernels import CannotBind, CompiledModel, read_graph
 from relay2onnx.program import Block, Tensor
 from relay2onnx.text.modules import Module
 from relay2onnx.text.syntax import Function
@@ -32,7 +32,9 @@ _MOST_FILES = 100
 
 @dataclass
 class Build:
-    """`inputs` names the compiled model's inputs, if the files do. `doubt` is why nothing binds.
+    """What the files of one `relay.build` say about a module's weights.
+
+    `inputs` names the compiled model's inputs, if the files do. `failure` is why nothing binds.
 
     `weights` holds those of the parameter file that still have their own names.
     """
@@ -41,7 +43,7 @@ class Build:
     inputs: tuple[str, ...] | None = None
     model: CompiledModel | None = None
     may_repack: bool = False
-    doubt: str = "there is no graph JSON or generated C to find them by"
+    failure: str = "there is no graph JSON or generated C to find them by"
 
     def ports(
         self, module: Module, function: Function, missing: MissingWeights
@@ -59,13 +61,16 @@ class Build:
         return ports
 
     def _input_names(self, parameters: list[str], taken: Collection[str]) -> dict[str, str] | None:
-        """C has `_` for every character that it cannot spell."""
+        """Match the compiled model's inputs to the parameters.
+
+        In C, each character that an identifier cannot have becomes `_`.
+        """
         if self.inputs is None:
             return None
         found = {key: name for name, key in match_names(parameters, self.inputs, taken).items()}
-        spellings = {p: (p, p.removeprefix("v"), unnumbered(p, taken)) for p in parameters}
+        candidates = {p: (p, p.removeprefix("v"), unnumbered(p, taken)) for p in parameters}
         for name in self.inputs:
-            fitting = [p for p in parameters if name in map(_identifier, spellings[p])]
+            fitting = [p for p in parameters if name in map(_identifier, candidates[p])]
             if name not in found and len(fitting) == 1:
                 found[name] = fitting[0]
         return found if found.keys() == set(self.inputs) else None
@@ -73,7 +78,7 @@ class Build:
     def explain(self) -> tuple[str, str]:
         """Why weights are absent, and the next step."""
         return (
-            f"as TVM renamed or folded them when it built the model, and {self.doubt}",
+            f"as TVM renamed or folded them when it built the model, and {self.failure}",
             "give the original weights with --weights, by the names in the text (constant N is "
             "`arr_N`); the model that TVM imported, such as a .tflite or .onnx file, holds them. "
             "Or pass --missing-weights random or --missing-weights inputs",
@@ -82,19 +87,20 @@ class Build:
     def bind(
         self, block: Block, results: list[Tensor], ports: Mapping[str, str], is_part: bool
     ) -> Block:
-        """`block` with all its weights, or unchanged. The kernels compute the function's `results`.
+        """Return `block` with all its weights bound, or unchanged if they cannot be.
 
-        `is_part` means that the block is cut at inner values, which must keep their meaning.
+        The kernels compute the function's `results`. `is_part` means that the block is cut at inner
+        values, which must keep their meaning.
         """
         if self.weights:
-            self.doubt = "the weight file lacks the originals"
+            self.failure = "the weight file lacks the originals"
         if self.model is None or self.weights:
             return block
         whole = replace(block, results=tuple(results))
         try:
             bound = bind_compiled(whole, self.model, ports, self.may_repack, may_fold=not is_part)
-        except Doubt as doubt:
-            self.doubt = str(doubt)
+        except CannotBind as failure:
+            self.failure = str(failure)
             return block
         return replace(bound, results=block.results)
 
@@ -104,7 +110,10 @@ def _identifier(name: str) -> str:
 
 
 def find_build(text: Path, parameters: Path | None, weights: Mapping[str, Weight]) -> Build | None:
-    """The text lies in a Model Library Format tree, or the parameters beside their graph JSON."""
+    """Read the files that `relay.build` left, if there are any.
+
+    The text lies in a Model Library Format tree, or the parameters beside their graph JSON.
+    """
     renamed = {name: weight for name, weight in weights.items() if _RENAMED.fullmatch(name)}
     root = text.parent.parent if text.parent.name == "src" else text.parent
     if not ((root / "metadata.json").is_file() and (root / "parameters").is_dir()):
@@ -134,29 +143,29 @@ def find_build(text: Path, parameters: Path | None, weights: Mapping[str, Weight
 def _read(build: Build, read: Callable[[], CompiledModel]) -> Build:
     try:
         build.model = read()
-    except Doubt as doubt:
-        build.doubt = str(doubt)
+    except CannotBind as failure:
+        build.failure = str(failure)
     else:
         build.inputs = tuple(name for name in build.model.inputs if not _RENAMED.fullmatch(name))
     return build
 
 
 def _files(folder: Path, pattern: str, module: str) -> list[Path]:
-    """Those of one module, where an archive holds several: NAME.graph, NAME_lib0.c."""
+    """The files of one module, where an archive holds several: NAME.graph, NAME_lib0.c."""
     files = sorted(file for file in islice(folder.glob(pattern), _MOST_FILES) if file.is_file())
     own = re.compile(rf"{re.escape(module)}(?:_lib\d++)?")
     return [file for file in files if own.fullmatch(file.stem)] or files
 
 
 def _text(path: Path) -> str:
-    """These files only help, so one that cannot be read is no error."""
+    """The text of a file, or "" if it cannot be read, since these files are optional."""
     with suppress(SourceError):
         return read_text(path, str(path))
     return ""
 
 
 def _listed_inputs(about: str, module: str) -> tuple[str, ...] | None:
-    """metadata.json lists them from TVM 0.10 on."""
+    """The names of the model's inputs, which metadata.json lists from TVM 0.10 on."""
     with suppress(LookupError, TypeError, ValueError, RecursionError):
         main = json.loads(about)["modules"][module]["memory"]["functions"]["main"][0]
         return tuple(map(str, main["inputs"]))

@@ -15,9 +15,9 @@ import numpy as np
 from irsource.arrays import Array
 from irsource.frontend import StoredWeight
 from irsource.weights import Weight
-from relay2onnx.mlf.kernels import CompiledModel, Doubt
-from relay2onnx.mlf.matching import PACKED, Binding, Matcher, Step
-from relay2onnx.mlf.operators import Level, Node, OperatorGraph, Slot
+from relay2onnx.mlf.kernels import CannotBind, CompiledModel
+from relay2onnx.mlf.matching import PACKED, Binding, FusedOp, Matcher
+from relay2onnx.mlf.operators import ConstantSlot, Level, Node, OperatorGraph
 from relay2onnx.program import Block, Call, Operand, Statement, TensorType, Untyped
 from relay2onnx.repair.operand_types import BROADCASTING
 
@@ -35,25 +35,29 @@ _LEVELS: tuple[Level, ...] = (2, 1, 0)
 def bind_compiled(
     block: Block, model: CompiledModel, names: Mapping[str, str], may_repack: bool, may_fold: bool
 ) -> Block:
-    """`may_repack` is for targets that reorder a convolution's weights under the same name.
+    """Replace the absent constants of `block` by those of the compiled model.
+
+    `may_repack` is for targets that reorder a convolution's weights under the same name.
 
     Folding changes the values between operators, so it is refused unless `may_fold`.
     """
     fitter = _Fitter(block, model, may_repack)
-    doubts = []
+    failures = []
     for level in _LEVELS:
         matcher = None
         try:
             matcher = Matcher(OperatorGraph(block, level), model, names, fitter.fitted)
-            bindings, vanished = matcher.match()
-        except Doubt as doubt:
-            doubts.append((matcher.progress if matcher else 0, doubt))
+            bindings, folded = matcher.match()
+        except CannotBind as failure:
+            failures.append((matcher.progress if matcher else 0, failure))
         else:
-            norms = (step for step, _, _ in bindings if step.node.call.op == "nn.batch_norm")
-            if not may_fold and (vanished or any(len(step.spelling) == 1 for step in norms)):
-                raise Doubt("folding changed the inner values, so only the whole model converts")
-            return _rewritten(block, {b[1]: fitter.fitted(b) for b in bindings}, vanished)
-    raise max(doubts, key=lambda pair: pair[0])[1]
+            norms = (fused for fused, _, _ in bindings if fused.node.call.op == "nn.batch_norm")
+            if not may_fold and (folded or any(len(fused.op_names) == 1 for fused in norms)):
+                raise CannotBind(
+                    "folding changed the inner values, so only the whole model converts"
+                )
+            return _rewritten(block, {b[1]: fitter.fitted(b) for b in bindings}, folded)
+    raise max(failures, key=lambda pair: pair[0])[1]
 
 
 class _Fitter:
@@ -75,7 +79,10 @@ class _Fitter:
         return TensorType(stored.dtype, stored.shape)
 
     def _result_type(self, call: Call) -> TensorType | None:
-        """The frontends transpose most dense weights, and may leave the result untyped."""
+        """The declared type of a call's result, or the inferred one of a `transpose`.
+
+        The frontends transpose most dense weights, and may leave the result untyped.
+        """
         source = self._type(call.operands[0]) if call.op == "transpose" and call.operands else None
         if call.types[0] or source is None:
             return call.types[0]
@@ -87,26 +94,28 @@ class _Fitter:
         return TensorType(source.dtype, tuple(source.shape[axis] for axis in order))
 
     def fitted(self, binding: Binding) -> StoredWeight:
-        step, slot, stored = binding
-        op, operand = step.node.call.op, slot.call.operands[slot.position]
+        fused, slot, stored = binding
+        op, operand = fused.node.call.op, slot.call.operands[slot.position]
         wanted, weight = self._type(operand), stored.weight
         subject = f"`{stored.name}`, a constant of `{op}`,"
         if isinstance(operand, tuple) or op not in {*_VECTORS, *_ELEMENTWISE, *_KEPT_AS_WRITTEN}:
-            raise Doubt(f"the build may have changed {subject[:-1]}")
+            raise CannotBind(f"the build may have changed {subject[:-1]}")
         if wanted and wanted.dtype == np.float16 and weight.dtype == np.uint16 and self._is_flat:
             weight = _changed(weight, lambda array: array.view(np.float16), weight.shape)
             weight = replace(weight, dtype=wanted.dtype)
-        is_repacked = step.spelling[0] in PACKED and step.spelling[0] != op
+        is_repacked = fused.op_names[0] in PACKED and fused.op_names[0] != op
         if self._is_flat and (is_repacked or ("conv" in op and self._may_repack)):
-            raise Doubt(f"{subject} was repacked, and the C does not say how")
+            raise CannotBind(f"{subject} was repacked, and the C does not say how")
         if "conv" in op and self._may_repack and weight.dtype.kind != "f":
-            raise Doubt(f"{subject} may have been repacked for its target")
+            raise CannotBind(f"{subject} may have been repacked for its target")
         if is_repacked:
-            weight = _unpacked(weight, step)
-        shape = self._shape(weight, wanted, op if slot.call is step.node.call else slot.call.op)
+            weight = _unpacked(weight, fused)
+        shape = self._shape(weight, wanted, op if slot.call is fused.node.call else slot.call.op)
         if shape is None or (wanted and wanted.dtype != weight.dtype):
             found = TensorType(weight.dtype, weight.shape)
-            raise Doubt(f"{subject} is a {found}, but the text has {wanted or 'no type for it'}")
+            raise CannotBind(
+                f"{subject} is a {found}, but the text has {wanted or 'no type for it'}"
+            )
         return replace(stored, weight=_changed(weight, lambda array: array, shape))
 
     def _shape(self, weight: Weight, wanted: TensorType | None, op: str) -> tuple[int, ...] | None:
@@ -133,20 +142,20 @@ def _changed(weight: Weight, change: Callable[[Array], Array], shape: tuple[int,
     return Weight(weight.dtype, shape, lambda: change(weight.load()).reshape(shape))
 
 
-def _unpacked(weight: Weight, step: Step) -> Weight:
-    """From the blocked layouts of x86: NC8n to NC, and OIHW4i8o to OIHW."""
-    match step.node.call.op, weight.shape:
+def _unpacked(weight: Weight, fused: FusedOp) -> Weight:
+    """Unpack a weight from the blocked layouts of x86: NC8n to NC, and OIHW4i8o to OIHW."""
+    match fused.node.call.op, weight.shape:
         case "nn.dense", (outer, depth, block):
             return _changed(weight, lambda w: w.transpose(0, 2, 1), (outer * block, depth))
         case "nn.conv2d", (filters, inputs, height, width, input_block, filter_block):
-            if step.node.call.attributes.get("kernel_layout", "OIHW") == "OIHW":
+            if fused.node.call.attributes.get("kernel_layout", "OIHW") == "OIHW":
                 shape = (filters * filter_block, inputs * input_block, height, width)
                 return _changed(weight, lambda w: w.transpose(0, 5, 1, 4, 2, 3), shape)
-    raise Doubt(f"`{step.spelling[0]}` has a weight in an unknown layout")
+    raise CannotBind(f"`{fused.op_names[0]}` has a weight in an unknown layout")
 
 
-def _rewritten(block: Block, weights: dict[Slot, StoredWeight], vanished: set[Node]) -> Block:
-    dropped = {node.call: node for node in vanished}
+def _rewritten(block: Block, weights: dict[ConstantSlot, StoredWeight], folded: set[Node]) -> Block:
+    dropped = {node.call: node for node in folded}
     # One constant that two operands read in different shapes needs two names.
     unique: dict[tuple[str, tuple[int, ...]], StoredWeight] = {}
     names: set[str] = set()
@@ -162,12 +171,21 @@ def _rewritten(block: Block, weights: dict[Slot, StoredWeight], vanished: set[No
         if not isinstance(call, Call):
             return call
         if call in dropped:
-            kept = next(i for i, x in enumerate(dropped[call].operands) if not isinstance(x, Slot))
+            kept = next(
+                i for i, x in enumerate(dropped[call].operands) if not isinstance(x, ConstantSlot)
+            )
             return replace(call, op="copy", operands=(call.operands[kept],), attributes={})
-        operands = [weights.get(Slot(call, i), found) for i, found in enumerate(call.operands)]
-        if call.op == "nn.batch_norm" and (shift := weights.get(Slot(call, 2))):
+        operands = [
+            weights.get(ConstantSlot(call, i), found) for i, found in enumerate(call.operands)
+        ]
+        if call.op == "nn.batch_norm" and (shift := weights.get(ConstantSlot(call, 2))):
             ones = np.ones(shift.weight.shape, shift.weight.dtype)
-            operands[1:] = weights.get(Slot(call, 1), ones), shift, np.zeros_like(ones), ones
+            operands[1:] = (
+                weights.get(ConstantSlot(call, 1), ones),
+                shift,
+                np.zeros_like(ones),
+                ones,
+            )
             attributes = {"axis": call.attributes.get("axis", 1), "epsilon": 0.0}
             return replace(call, operands=tuple(operands), attributes=attributes)
         return replace(call, operands=tuple(operands))

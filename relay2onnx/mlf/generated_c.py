@@ -11,7 +11,7 @@ from irsource.errors import SourceError
 from irsource.frontend import StoredWeight
 from irsource.weights import Weight
 from relay2onnx.dtypes import DTYPES
-from relay2onnx.mlf.kernels import CompiledModel, Doubt, Kernel
+from relay2onnx.mlf.kernels import CannotBind, CompiledModel, Kernel
 
 # A constant is named for the operators that come before it: `fused_nn_dense_constant_1`.
 _NAME = r"(fused\w*?)_constant(?:_?(\d{1,9}))?(?:_let)?\b"
@@ -24,7 +24,7 @@ _VALUES = re.compile(rf"\b(?P<name>{_NAME})(?:\[\d++\])? = \{{(?P<values>[^{{}}]
 _FUNCTION = re.compile(r"^TVM_DLL int32_t (\w++)\([^\n]*\{\r?$", re.MULTILINE)
 _BUFFER = r"\bsid_\d++(?:_let)?\b|\b\w+_buffer_var\b"
 # With the packed interface, the operands of a call are stored in DLTensors just before it.
-_STEP = re.compile(
+_MAIN_STATEMENT = re.compile(
     rf"\.data\) = (?P<operand>{_BUFFER});|if \((?P<kernel>\w++)\((?P<operands>[^\n]*+)"
 )
 
@@ -35,20 +35,20 @@ def read_generated_c(text: str) -> CompiledModel:
     bodies = {found[1]: text[found.start() : end] for found, end in zip(starts, ends, strict=False)}
     main = next((body for name, body in bodies.items() if name.endswith("__tvm_main__")), None)
     if main is None:
-        raise Doubt("its code is not C that calls the kernels from `__tvm_main__`")
+        raise CannotBind("its code is not C that calls the kernels from `__tvm_main__`")
     constants = _constants(text)
     ports = list(dict.fromkeys(re.findall(r"\b\w+_buffer_var\b", main)))
     held: dict[str, Kernel | str] = {port: port.removesuffix("_buffer_var") for port in ports}
     kernels, pending = [], []
-    for step in _STEP.finditer(main):
-        if step["operand"]:
-            pending.append(step["operand"])
-        elif buffers := pending or re.findall(_BUFFER, step["operands"]):
-            if step["kernel"].startswith("TVMBackend"):
+    for statement in _MAIN_STATEMENT.finditer(main):
+        if statement["operand"]:
+            pending.append(statement["operand"])
+        elif buffers := pending or re.findall(_BUFFER, statement["operands"]):
+            if statement["kernel"].startswith("TVMBackend"):
                 continue
-            used = _used_constants(bodies.get(step["kernel"], ""), constants)
+            used = _used_constants(bodies.get(statement["kernel"], ""), constants)
             inputs = tuple(held.get(buffer, buffer) for buffer in buffers[:-1])
-            kernels.append(Kernel(step["kernel"], inputs, used))
+            kernels.append(Kernel(statement["kernel"], inputs, used))
             held[buffers[-1]], pending = kernels[-1], []
     return CompiledModel(
         tuple(found for port in ports if isinstance(found := held[port], str)),
@@ -77,7 +77,10 @@ def _constants(text: str) -> dict[str, StoredWeight]:
 
 
 def _array(definition: re.Match[str], dtype: DType, size: int) -> Weight:
-    """TVM writes every number in hexadecimal, so floats are exact."""
+    """A lazy weight from a C array.
+
+    TVM writes every number in hexadecimal, so floats are exact.
+    """
 
     def load() -> Array:
         items = definition["values"].replace(",", " ").split()

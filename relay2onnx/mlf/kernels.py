@@ -10,13 +10,16 @@ from irsource.frontend import StoredWeight
 from irsource.weights import Weight
 
 
-class Doubt(Exception):
+class CannotBind(Exception):
     """The weights cannot be bound with certainty. The message completes "... because"."""
 
 
 @dataclass(frozen=True, eq=False)
 class Kernel:
-    """`name` lists the fused operators in order, as in `tvmgen_default_fused_nn_dense_add_1`."""
+    """One compiled function, which computes several fused operators.
+
+    `name` lists the fused operators in order, as in `tvmgen_default_fused_nn_dense_add_1`.
+    """
 
     name: str
     inputs: tuple[Kernel | str, ...]
@@ -25,7 +28,9 @@ class Kernel:
 
 @dataclass(frozen=True)
 class CompiledModel:
-    """`kernels` is in the order of execution. A string stands for an input of the model.
+    """The kernels of a compiled model, and how they are connected.
+
+    `kernels` is in the order of execution. A string stands for an input of the model.
 
     `is_linked` means that the constants are flat arrays in C, named as the kernels reach them.
     """
@@ -37,7 +42,10 @@ class CompiledModel:
 
 
 def read_graph(text: str, weights: Mapping[str, Weight]) -> CompiledModel:
-    """`relay.build` calls the weights p0, p1 and so on; the other leaves are the inputs."""
+    """Read the graph executor's JSON.
+
+    `relay.build` calls the weights p0, p1 and so on; the other leaves are the inputs.
+    """
     try:
         document = json.loads(text)
         nodes: list[Kernel | StoredWeight | str] = []
@@ -52,7 +60,7 @@ def read_graph(text: str, weights: Mapping[str, Weight]) -> CompiledModel:
             nodes.append(Kernel(name, inputs, constants))
         outputs = [nodes[entry[0]] for entry in document["heads"]]
     except (LookupError, TypeError, ValueError, RecursionError):
-        raise Doubt("the graph JSON is damaged") from None
+        raise CannotBind("the graph JSON is damaged") from None
     return CompiledModel(
         tuple(node for node in nodes if isinstance(node, str)),
         tuple(node for node in nodes if isinstance(node, Kernel)),

@@ -15,11 +15,11 @@ from relay2onnx.normalize.operators import ANNOTATIONS, OperatorReader
 from relay2onnx.normalize.prelude import Prelude, accepts, builtin_kind
 from relay2onnx.normalize.statements import Emitter, OverLimit
 from relay2onnx.normalize.values import (
-    Again,
     Builtin,
     Closure,
-    Fork,
     Frame,
+    RecursiveCall,
+    RecursiveIf,
     StaticList,
     Value,
     as_operand,
@@ -33,7 +33,10 @@ from relay2onnx.text.syntax import Expression, Function, Refused, Type, Variable
 
 
 class Inliner:
-    """`named` holds the value of each name in the text, for `--outputs`."""
+    """Inlines a function and all that it calls.
+
+    `named` holds the value of each name in the text, for `--outputs`.
+    """
 
     def __init__(
         self,
@@ -193,7 +196,9 @@ class Inliner:
         otherwise = self._out.apart(
             lambda: self._body(conditional.otherwise, Frame(frame), f"{name}.else")
         )
-        return self._out.choose(Fork(tensors(condition, span)[0], then, otherwise, span), name)
+        return self._out.choose(
+            RecursiveIf(tensors(condition, span)[0], then, otherwise, span), name
+        )
 
     def _apply(self, closure: Closure, arguments: list[Value], name: str, span: Span) -> Value:
         function = closure.function
@@ -205,7 +210,7 @@ class Inliner:
             )
         arguments = [_typed(a, p.type) for a, p in zip(arguments, function.parameters, strict=True)]
         if closure in self._active:
-            return Again(closure, arguments, span)
+            return RecursiveCall(closure, arguments, span)
 
         def inline(given: list[Value]) -> Value:
             frame = Frame(closure.frame, dict(zip(function.parameters, given, strict=True)))
@@ -255,7 +260,10 @@ def field_of(value: Value, path: list[int], span: Span | None) -> Value:
 
 
 def _typed(value: Value, declared: Type | None) -> Value:
-    """A declaration may be the only place that has the type of a literal or a lost constant."""
+    """Apply a declared type to a value.
+
+    A declaration may be the only place that has the type of a literal or a lost constant.
+    """
     if isinstance(value, tuple) and isinstance(declared, tuple) and len(value) == len(declared):
         return tuple(map(_typed, value, declared))
     if isinstance(declared, TensorType):

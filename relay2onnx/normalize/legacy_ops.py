@@ -52,7 +52,9 @@ _REPEATED_AS_OPERANDS = {
 
 @dataclass(frozen=True)
 class Release:
-    """`old` is whether a text is from before TVM 0.8, or None if that is unknown.
+    """What is known about the TVM release that wrote a module.
+
+    `old` is whether a text is from before TVM 0.8, or None if that is unknown.
 
     `half_pixel` is whether `image.resize` defaults to half-pixel coordinates. That changed after
     0.6 with no new header, so it can be unknown too. `graph` is the file's JSON, which names the
@@ -93,7 +95,10 @@ class Draft:
 
 
 def widened(literal: Array, dtype: DType) -> Array:
-    """Old releases print int64 and float64 literals like int32 and float32 ones."""
+    """Give a scalar literal the 64-bit type `dtype`, if it may have been printed from that.
+
+    Old releases print int64 and float64 literals like int32 and float32 ones.
+    """
     pair = literal.dtype.name, dtype.name
     if literal.ndim or pair not in {
         ("int32", "int64"),
@@ -142,7 +147,10 @@ def modernize(call: Draft, release: Release) -> None:
 
 
 def _transposed_kernel(call: Draft, release: Release) -> None:
-    """O and I used to be swapped: in 2D until 0.8, and in 1D and 3D until 0.12."""
+    """Upgrade the kernel layout of a transposed convolution.
+
+    O and I used to be swapped: in 2D until 0.8, and in 1D and 3D until 0.12.
+    """
     layout, is_old = call.attributes.get("kernel_layout"), release.old
     if not isinstance(layout, str):
         return
@@ -193,6 +201,6 @@ def _resize(call: Draft, release: Release) -> None:
             )
     if "rounding_method" not in attributes:
         attributes["rounding_method"] = ""
-        # Before it had a rounding method, the nearest neighbour took no half-pixel step.
+        # Before it had a rounding method, the nearest neighbour took no half-pixel offset.
         if method == "nearest_neighbor" and attributes.get(mode, "half_pixel") == "half_pixel":
             attributes[mode] = "asymmetric"

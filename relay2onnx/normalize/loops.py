@@ -17,10 +17,10 @@ from irsource.errors import SourceError
 from irsource.source import Span
 from relay2onnx.normalize.statements import Emitter
 from relay2onnx.normalize.values import (
-    Again,
     Closure,
-    Fork,
     Path,
+    RecursiveCall,
+    RecursiveIf,
     Value,
     leaf_types,
     require_alike,
@@ -32,7 +32,10 @@ from relay2onnx.program import Block, Tensor, While
 
 
 class Loop:
-    """`inline` emits one copy of the function's body for some arguments."""
+    """Builds the `While` for one tail-recursive function.
+
+    `inline` emits one copy of the function's body for some arguments.
+    """
 
     def __init__(
         self, out: Emitter, closure: Closure, inline: Callable[[list[Value]], Value], span: Span
@@ -77,7 +80,7 @@ class Loop:
         return self._only(self._inline(state(results)), name, calls=False)
 
     def _with_growing_lists(self, arguments: list[Value]) -> list[Value]:
-        """A list whose length an iteration changes has to exist at run time."""
+        """Turn each list whose length an iteration changes into a run-time list."""
         out = self._out
         while count := static_lists(tuple(arguments)):
             mark = out.mark()
@@ -112,17 +115,17 @@ class Loop:
         return self._only(tree, "%next", calls=True)
 
     def _is_call(self, leaf: Value) -> bool:
-        return isinstance(leaf, Again) and leaf.closure is self._closure
+        return isinstance(leaf, RecursiveCall) and leaf.closure is self._closure
 
     def _reaches(self, tree: Value, calls: bool) -> bool:
-        if isinstance(tree, Fork):
+        if isinstance(tree, RecursiveIf):
             return any(self._reaches(path.value, calls) for path in (tree.then, tree.otherwise))
         return self._is_call(tree) == calls
 
     def _only(self, tree: Value, name: str, calls: bool) -> Value:
         """Emit only the paths of `tree` that recurse (`calls`), or only those that return."""
-        if not isinstance(tree, Fork):
-            return tuple(tree.arguments) if calls and isinstance(tree, Again) else tree
+        if not isinstance(tree, RecursiveIf):
+            return tuple(tree.arguments) if calls and isinstance(tree, RecursiveCall) else tree
         paths = [path for path in (tree.then, tree.otherwise) if self._reaches(path.value, calls)]
         if len(paths) == 2:
             return self._both(tree, name, lambda branch: self._only(branch, name, calls))
@@ -130,9 +133,11 @@ class Loop:
         return self._only(paths[0].value, name, calls)
 
     def _goes_on(self, tree: Value) -> Value:
-        if not isinstance(tree, Fork):
+        if not isinstance(tree, RecursiveIf):
             return np.array(self._is_call(tree))
-        if isinstance(tree.then.value, Fork) or isinstance(tree.otherwise.value, Fork):
+        if isinstance(tree.then.value, RecursiveIf) or isinstance(
+            tree.otherwise.value, RecursiveIf
+        ):
             return self._both(tree, "%continue", self._goes_on)
         first, second = self._is_call(tree.then.value), self._is_call(tree.otherwise.value)
         if first == second:
@@ -141,7 +146,7 @@ class Loop:
             return tree.condition
         return self._out.call("logical_not", [tree.condition], "%continue", tree.span)
 
-    def _both(self, fork: Fork, name: str, finish: Callable[[Value], Value]) -> Value:
+    def _both(self, fork: RecursiveIf, name: str, finish: Callable[[Value], Value]) -> Value:
         def finished(path: Path) -> Path:
             rest = self._out.apart(lambda: finish(path.value))
             return Path(path.statements + rest.statements, rest.value)

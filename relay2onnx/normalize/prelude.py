@@ -59,7 +59,7 @@ def builtin_kind(name: str) -> str | None:
 
 
 def accepts(function: Builtin, arguments: list[Value]) -> bool:
-    """If not, this is some other function of the same name."""
+    """Whether the arguments fit. If not, this is another function of the same name."""
     wanted = _SIGNATURES.get(builtin_kind(function.name) or "", "")
     return 0 < len(wanted) == len(arguments) and all(
         isinstance(argument, StaticList | RuntimeList)
@@ -69,7 +69,10 @@ def accepts(function: Builtin, arguments: list[Value]) -> bool:
 
 
 class Prelude:
-    """`apply` calls a function that is passed as an argument."""
+    """Evaluates calls of the prelude's functions.
+
+    `apply` calls a function that is passed as an argument.
+    """
 
     def __init__(
         self, out: Emitter, apply: Callable[[Value, list[Value], str, Span], Value]
@@ -136,7 +139,7 @@ class Prelude:
         return None
 
     def stacked(self, value: Value, span: Span) -> Value:
-        """`value` as an output: each run-time list is one tensor, with its items on a new axis."""
+        """Prepare `value` as an output, by stacking each run-time list's items on a new axis."""
         if isinstance(value, RuntimeList):
             return self._out.call(
                 "@tensor_array_stack", [value.name], "%list", span, is_output=True
@@ -158,7 +161,10 @@ def _position(index: Value, items: tuple[Value, ...]) -> int | None:
 
 
 def _element_type(name: str) -> dict[str, Attribute]:
-    """`tensor_array_float32_any_4` makes a list of tensors [?, 4]. Some names have no shape."""
+    """The type of a tensor array's items, from the name of the function that makes it.
+
+    `tensor_array_float32_any_4` makes a list of tensors [?, 4]. Some names have no shape.
+    """
     typed = _TYPED_NAME.fullmatch(name)
     if not typed or not typed["shape"]:
         return {}

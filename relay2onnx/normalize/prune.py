@@ -9,7 +9,7 @@ from relay2onnx.program import Block, Call, If, Operand, Statement, Tensor, Unty
 
 
 class Pruner:
-    """Walks backwards. Afterwards `live` holds the free variables of the block."""
+    """Removes dead code, walking backwards. Afterwards `live` holds the block's free variables."""
 
     def __init__(self) -> None:
         self.live: set[str] = set()
@@ -65,8 +65,8 @@ class Pruner:
                     tensor.span,
                     hint="supply it with --weights, or write its type in the text",
                 )
-            tensor.settled = tensor.settled or tensor.settle(tensor.declared)
-            tensor = tensor.settled
+            tensor.resolved = tensor.resolved or tensor.resolve(tensor.declared)
+            tensor = tensor.resolved
         if isinstance(tensor, str):
             self.live.add(tensor)
         return tensor

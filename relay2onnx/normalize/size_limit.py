@@ -13,7 +13,10 @@ _COPIES_FOR_A_LOOP = 5
 
 
 def check_inlined_size(entry: Function, functions: Mapping[str, Function | Refused]) -> None:
-    """A function that is passed as an argument is not counted here, but while it is inlined."""
+    """Refuse a function that would pass the limits once its calls are inlined.
+
+    A function that is passed as an argument is not counted here, but while it is inlined.
+    """
     sizes: dict[Function, int] = {}
     operators: dict[Function, int] = {}
 

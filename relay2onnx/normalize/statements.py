@@ -9,9 +9,9 @@ from irsource.errors import SourceError
 from irsource.limits import MAX_INLINED_NODES
 from irsource.source import Span
 from relay2onnx.normalize.values import (
-    Again,
-    Fork,
     Path,
+    RecursiveCall,
+    RecursiveIf,
     RuntimeList,
     StaticList,
     Value,
@@ -91,7 +91,7 @@ class Emitter:
     def call(
         self, op: str, operands: Sequence[Operand], name: str, span: Span, **attributes: Attribute
     ) -> str:
-        """Emit an operator with one result, which the source does not spell out."""
+        """Emit an operator with one result, which is only implied in the source."""
         result = self.name(name)
         self.statements.append(Call(op, tuple(operands), attributes, (result,), (None,), span))
         return result
@@ -108,7 +108,7 @@ class Emitter:
         return RuntimeList(self.call("@list", [as_operand(value.items, span)], "%list", span))
 
     def conformed(self, value: Value, other: Value, span: Span) -> Value:
-        """`value`, with a run-time list wherever `other` may have a list of another length."""
+        """Return `value` with a run-time list wherever that of `other` may differ in length."""
         if isinstance(value, StaticList) and isinstance(other, StaticList | RuntimeList):
             if isinstance(other, RuntimeList) or len(other.items) != len(value.items):
                 return self.at_run_time(value, span)
@@ -122,10 +122,10 @@ class Emitter:
         rest = self.apart(lambda: self.conformed(path.value, other.value, span))
         return Path(path.statements + rest.statements, rest.value)
 
-    def choose(self, fork: Fork, name: str) -> Value:
+    def choose(self, fork: RecursiveIf, name: str) -> Value:
         """Emit an `If` for the tensors in which two paths differ."""
         paths = fork.then, fork.otherwise
-        if any(isinstance(path.value, Again | Fork) for path in paths):
+        if any(isinstance(path.value, RecursiveCall | RecursiveIf) for path in paths):
             return fork
         paths = (
             self._conformed_path(fork.then, fork.otherwise, fork.span),

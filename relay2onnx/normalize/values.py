@@ -14,7 +14,10 @@ from relay2onnx.text.syntax import Function, Type, Variable
 
 @dataclass(eq=False, slots=True)
 class Frame:
-    """A variable that could not be converted holds its error, which is raised if it is read."""
+    """The variables of one call of a function.
+
+    A variable that could not be converted holds its error, which is raised if it is read.
+    """
 
     parent: Frame | None
     values: dict[Variable, Value | SourceError] = field(default_factory=dict)
@@ -33,7 +36,7 @@ class Closure:
 
 
 @dataclass(eq=False, slots=True)
-class Again:
+class RecursiveCall:
     """A recursive call: its function is still being inlined."""
 
     closure: Closure
@@ -48,7 +51,7 @@ class Path:
 
 
 @dataclass(eq=False, slots=True)
-class Fork:
+class RecursiveIf:
     """An `if` with a recursive call in a branch. `loops.py` emits it as part of a loop."""
 
     condition: Tensor
@@ -80,15 +83,15 @@ class RuntimeList:
 
 
 Value: TypeAlias = (
-    "Tensor | Untyped | tuple[Value, ...] | Closure | Again | Fork"
+    "Tensor | Untyped | tuple[Value, ...] | Closure | RecursiveCall | RecursiveIf"
     " | Builtin | StaticList | RuntimeList"
 )
 
 
-def recursive_calls(value: Value) -> Iterator[Again]:
-    if isinstance(value, Again):
+def recursive_calls(value: Value) -> Iterator[RecursiveCall]:
+    if isinstance(value, RecursiveCall):
         yield value
-    elif isinstance(value, Fork):
+    elif isinstance(value, RecursiveIf):
         yield from recursive_calls(value.then.value)
         yield from recursive_calls(value.otherwise.value)
 
@@ -108,7 +111,7 @@ def as_operand(value: Value, span: Span) -> Operand:
         return tuple(as_operand(item, span) for item in value)
     if isinstance(value, StaticList | RuntimeList):
         raise SourceError("a list is used here where a tensor is needed", span)
-    if isinstance(value, Closure | Again | Fork | Builtin):
+    if isinstance(value, Closure | RecursiveCall | RecursiveIf | Builtin):
         raise SourceError(
             "a function is used as a value here, which cannot be converted",
             span,

@@ -34,7 +34,7 @@ def prelu(x: Array, alpha: Array, *, axis: int = 1) -> Array:
 
 @op("nn.dropout")
 def dropout(x: Array, *, rate: float = 0.5) -> list[Array]:
-    """At inference nothing is dropped."""
+    """Return the data and its mask. Nothing is dropped at inference."""
     return [x, np.broadcast_to(np.ones((), x.dtype), x.shape)]
 
 

@@ -26,7 +26,7 @@ def carrier(name: str, default: DType | str = "float32") -> DType:
 
 
 def converted(x: Array, dtype: DType) -> Array:
-    """As C converts: a float is truncated, and an integer wraps."""
+    """Cast as C does: a float is truncated, and an integer wraps."""
     if x.dtype.kind == "f" and dtype.kind in "iu" and dtype.itemsize < 8:
         x = x.astype(np.int64)
     return x.astype(dtype, copy=False)
@@ -68,7 +68,10 @@ def per_axis(values: Sequence[int] | None, rank: int, default: int = 1) -> list[
 
 
 def pad_pairs(padding: Sequence[int] | None, rank: int) -> list[tuple[int, int]]:
-    """One value, one per axis, or all the befores and then all the afters."""
+    """The padding before and after each axis.
+
+    One value, one per axis, or all the befores and then all the afters.
+    """
     if padding and len(padding) == 2 * rank:
         return list(zip(padding[:rank], padding[rank:], strict=True))
     return [(amount, amount) for amount in per_axis(padding, rank, 0)]

@@ -35,7 +35,10 @@ _TYPED_BY_SECOND = {"where", "cast_like"}
 
 
 class _Held(NamedTuple):
-    """An fp16 tensor is held in fp32. A list of tensors is an array of objects."""
+    """A value as the interpreter holds it.
+
+    An fp16 tensor is held in fp32. A list of tensors is an array of objects.
+    """
 
     array: Array
     is_half: bool

@@ -28,7 +28,10 @@ def stft(
     normalized: bool = False,
     onesided: bool = True,
 ) -> Array:
-    """Frames are `n_fft` long, but TVM transforms only their first `win_length` samples."""
+    """The short-time Fourier transform.
+
+    Frames are `n_fft` long, but TVM transforms only their first `win_length` samples.
+    """
     frames = windows(x.astype(np.float64), [n_fft], [hop_length])[..., :win_length]
     rows = np.arange(n_fft // 2 + 1 if onesided else n_fft) % win_length
     spectrum = np.fft.fft(frames * window[:win_length])[..., rows].mT

@@ -48,7 +48,10 @@ def dense_pack(
     out_dtype: str = "",
     weight_layout: str = "NC",
 ) -> Array:
-    """A weight of rank 3 is packed, even where its layout does not say so."""
+    """A dense layer whose weight is packed in blocks.
+
+    A weight of rank 3 is packed, even where its layout does not say so.
+    """
     if weight_layout == "NC" and weight.ndim == 3:
         weight_layout = f"NC{weight.shape[2]}n"
     return dense(x, relayout(weight, weight_layout, "NC"), out_dtype=out_dtype)

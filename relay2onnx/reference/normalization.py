@@ -73,7 +73,10 @@ def group_norm(
     center: bool = True,
     scale: bool = True,
 ) -> Array:
-    """The axes before `axis` are not reduced, wherever it lies."""
+    """Normalise each group of channels.
+
+    The axes before `axis` are not reduced, wherever it lies.
+    """
     axis = axis_in(axis, x.ndim)
     grouped = x.reshape(
         *x.shape[:axis], num_groups, x.shape[axis] // num_groups, *x.shape[axis + 1 :]

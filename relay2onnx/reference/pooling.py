@@ -14,7 +14,10 @@ from relay2onnx.reference.registry import op
 
 
 def _quotient(sums: Array, counts: Array, like: Array) -> Array:
-    """Integer sums have wrapped in their own type, as in TVM, and their average truncates."""
+    """Divide the sums of windows by their counts.
+
+    Integer sums have wrapped in their own type, as in TVM, and their average truncates.
+    """
     if like.dtype.kind == "f":
         return np.asarray(sums / counts.astype(sums.dtype), like.dtype)
     return truncated_divide(sums.astype(like.dtype).astype(np.int64), counts).astype(like.dtype)
@@ -41,7 +44,10 @@ def fixed_pool(x: Array, rank: int, attrs: PoolAttrs) -> Array:
 
 
 def _adaptive(image: Array, sizes: list[int], is_average: bool) -> Array:
-    """A window runs from floor(i * old / new) to ceil((i + 1) * old / new), axis by axis."""
+    """Pool an image to `sizes`.
+
+    A window runs from floor(i * old / new) to ceil((i + 1) * old / new), axis by axis.
+    """
     result, counts = image, np.ones((), np.int64)
     for axis, new in enumerate(sizes, 2):
         old = image.shape[axis]

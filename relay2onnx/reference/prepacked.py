@@ -38,7 +38,10 @@ def winograd_weight(weight: Array, *, tile_size: int) -> Array:
 
 
 def _from_tiles(weight: Array, tile: int, taps: int, outputs: int) -> Array:
-    """Each target orders the channel axes in its own way, so their sizes have to tell."""
+    """Recover the OIHW kernel from its Winograd transform.
+
+    Each target orders the channel axes in its own way, so their sizes have to tell.
+    """
     if weight.ndim == 5:
         layout = f"HWOI{weight.shape[4]}o"
     elif weight.shape[2] != weight.shape[3]:
@@ -50,7 +53,10 @@ def _from_tiles(weight: Array, tile: int, taps: int, outputs: int) -> Array:
 
 
 def _from_matrix(weight: Array, kernel_size: list[int], inputs: int, outputs: int) -> Array:
-    """The matrix is `[taps * inputs, outputs]`, padded, and perhaps cut into tiles."""
+    """Recover the OIHW kernel from the matrix that it was packed into.
+
+    The matrix is `[taps * inputs, outputs]`, padded, and perhaps cut into tiles.
+    """
     if weight.ndim == 4:
         inner = "{}n{}k" if weight.itemsize == 1 else "{}k{}n"
         weight = relayout(weight, "NK" + inner.format(*weight.shape[2:]), "KN")

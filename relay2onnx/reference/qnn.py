@@ -18,13 +18,13 @@ from relay2onnx.reference.registry import op
 
 
 def _saturated(x: Array, dtype: DType) -> Array:
-    """NaN becomes the largest value, as in TVM."""
+    """Clamp to the range of an integer type. NaN becomes the largest value, as in TVM."""
     limits = np.iinfo(dtype)
     return np.asarray(np.fmax(np.fmin(x.astype(np.float64), limits.max), limits.min), dtype)
 
 
 def _multiplied(x: Array, multiplier: Array, shift: Array, halves_away: bool = False) -> Array:
-    """`x * multiplier * 2 ** (shift - 31)`, with halves rounded upward or away from zero."""
+    """Compute `x * multiplier * 2 ** (shift - 31)`, rounding halves upward or away from zero."""
     shift = shift.astype(np.int64)
     product = (x.astype(np.int64) << np.maximum(shift, 0)) * multiplier.astype(np.int64)
     dropped = np.minimum(31 + np.maximum(-shift, 0), 63)
@@ -61,16 +61,16 @@ def fixed_point_multiply_per_axis(
 
 @op("qnn.quantize")
 def quantize(x: Array, scale: Array, zero: Array, *, out_dtype: str, axis: int = -1) -> Array:
-    steps = round_half_away(x / along(scale, axis, x.ndim))
-    return _saturated(steps + along(zero, axis, x.ndim), carrier(out_dtype))
+    levels = round_half_away(x / along(scale, axis, x.ndim))
+    return _saturated(levels + along(zero, axis, x.ndim), carrier(out_dtype))
 
 
 @op("qnn.dequantize")
 def dequantize(
     x: Array, scale: Array, zero: Array, *, out_dtype: str = "", axis: int = -1
 ) -> Array:
-    steps = x.astype(np.int32) - along(zero, axis, x.ndim)
-    return np.asarray(steps.astype(np.float32) * along(scale, axis, x.ndim), carrier(out_dtype))
+    levels = x.astype(np.int32) - along(zero, axis, x.ndim)
+    return np.asarray(levels.astype(np.float32) * along(scale, axis, x.ndim), carrier(out_dtype))
 
 
 @op("qnn.requantize")
@@ -86,15 +86,15 @@ def requantize(
     compute_dtype: Literal["None", "int64", "float32", "float64"] = "None",
     out_dtype: str = "",
 ) -> Array:
-    steps = x.astype(np.int32) - along(zero, axis, x.ndim)
+    levels = x.astype(np.int32) - along(zero, axis, x.ndim)
     factor = np.divide(along(scale, axis, x.ndim), along(out_scale, axis, x.ndim), dtype=np.float64)
     offset, halves_away = along(out_zero, axis, x.ndim), rounding == "TONEAREST"
     if compute_dtype.startswith("float"):
-        real = steps.astype(compute_dtype) * factor.astype(compute_dtype)
+        real = levels.astype(compute_dtype) * factor.astype(compute_dtype)
         real = real + offset.astype(compute_dtype)
         result = round_half_away(real) if halves_away else np.floor(real + 0.5)
     else:
-        result = _scaled(steps, factor, halves_away) + offset
+        result = _scaled(levels, factor, halves_away) + offset
     return _saturated(result, carrier(out_dtype, x.dtype))
 
 
@@ -248,7 +248,7 @@ def avg_pool2d(
 def softmax(
     x: Array, scale: Array, zero: Array, out_scale: Array, out_zero: Array, *, axis: int = -1
 ) -> Array:
-    """Algorithm 1 of I-ViT, in int32 that wraps around as TVM's does. It gives 128ths."""
+    """Softmax by algorithm 1 of I-ViT, in 128ths. Its int32 arithmetic wraps as TVM's does."""
     unit = round_half_away(np.float32(1) / scale).astype(np.int32)
     below = x.astype(np.int32) - x.max(axis, keepdims=True)
     base_two = below + (below >> 1) - (below >> 4)  # Times log2(e).
@@ -281,5 +281,5 @@ def simulated_dequantize(
 ) -> Array:
     if code.item() not in _SIMULATED_TYPES:
         return x
-    steps = x - along(zero, axis, x.ndim).astype(x.dtype)
-    return np.asarray(steps * along(scale, axis, x.ndim), x.dtype)
+    levels = x - along(zero, axis, x.ndim).astype(x.dtype)
+    return np.asarray(levels * along(scale, axis, x.ndim), x.dtype)

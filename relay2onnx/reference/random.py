@@ -49,7 +49,10 @@ def generate(key: Array, *, out_shape: list[int]) -> list[Array]:
 
 
 def _below_one(key: Array, shape: list[int], dtype: FloatType) -> list[Array]:
-    """The bits become the fraction of a float between 1 and 2."""
+    """Uniform floats in [0, 1).
+
+    The bits become the fraction of a float between 1 and 2.
+    """
     key, bits = generate(key, out_shape=shape)
     about = np.finfo(dtype)
     fractions = bits.astype(f"uint{about.bits}") >> about.bits - about.nmant
@@ -68,7 +71,7 @@ def uniform(
 def normal(
     key: Array, mean: Array, scale: Array, *, out_shape: list[int], out_dtype: FloatType
 ) -> list[Array]:
-    """The Box-Muller transform."""
+    """Draw normal numbers by the Box-Muller transform."""
     key, (first, second) = _below_one(key, [2, *out_shape], out_dtype)
     standard = np.sqrt(-2 * np.log(1 - first)) * np.sin(2 * math.pi * second)
     return [key, (standard * scale + mean).astype(out_dtype)]

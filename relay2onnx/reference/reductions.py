@@ -22,7 +22,10 @@ def _axes(rank: int, axis: list[int] | None, exclude: bool) -> Axes:
 
 
 def _sum(x: Array, axes: Axes) -> Array:
-    """NumPy adds along an outer axis one term at a time, which in fp32 would drift."""
+    """Sum over axes without losing accuracy.
+
+    NumPy adds along an outer axis one term at a time, which in fp32 would drift.
+    """
     wide = np.float64 if x.dtype.kind == "f" else x.dtype
     return np.asarray(x.sum(axes, wide, keepdims=True), x.dtype)
 
@@ -78,7 +81,10 @@ def _register_search(name: str, search: Callable[..., Array]) -> None:
         exclude: bool = False,
         select_last_index: bool = False,
     ) -> Array:
-        """Over several axes, the position counts through them in order."""
+        """The position of the extreme element.
+
+        Over several axes, the position counts through them in order.
+        """
         axes = _axes(x.ndim, axis, exclude)
         count = math.prod(x.shape[one] for one in axes)
         moved = np.moveaxis(x, axes, range(x.ndim - len(axes), x.ndim))

@@ -14,7 +14,10 @@ from relay2onnx.reference.registry import op
 
 
 def _decoded(codes: list[int], old: tuple[int, ...], allowzero: bool) -> list[int]:
-    """A cursor walks the old shape. One size of the result may be left as -1."""
+    """The shape that the special codes of `reshape` ask for.
+
+    A cursor walks the old shape. One size of the result may be left as -1.
+    """
     sizes: list[int] = []
     at, rest = 0, iter(codes)
     for code in rest:

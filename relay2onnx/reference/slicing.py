@@ -23,7 +23,7 @@ def _slices(
     axes: list[int] | None = None,
     mode: SliceMode = "end",
 ) -> tuple[slice, ...]:
-    """Each list may be shorter than the others."""
+    """The Python slices of a `strided_slice`. Each list may be shorter than the others."""
     slices = [slice(None)] * len(shape)
     for index, axis in enumerate(axes or range(len(shape))):
         start, stop, step = (v[index] if index < len(v) else None for v in (begin, end, strides))
@@ -83,15 +83,15 @@ def slice_like(x: Array, like: Array, *, axes: list[int] | None = None) -> Array
 def sequence_mask(
     x: Array, lengths: Array, *, mask_value: float = 0.0, axis: Literal[0, 1] = 0
 ) -> Array:
-    steps = along(np.arange(x.shape[axis]), axis, x.ndim)
-    return np.where(steps < along(lengths, 1 - axis, x.ndim), x, x.dtype.type(mask_value))
+    positions = along(np.arange(x.shape[axis]), axis, x.ndim)
+    return np.where(positions < along(lengths, 1 - axis, x.ndim), x, x.dtype.type(mask_value))
 
 
 @op("reverse_sequence")
 def reverse_sequence(x: Array, lengths: Array, *, seq_axis: int = 1, batch_axis: int = 0) -> Array:
-    steps = along(np.arange(x.shape[seq_axis]), seq_axis, x.ndim)
+    positions = along(np.arange(x.shape[seq_axis]), seq_axis, x.ndim)
     ends = along(np.minimum(lengths.astype(np.int64), x.shape[seq_axis]), batch_axis, x.ndim)
-    sources = np.where(steps < ends, ends - 1 - steps, steps)
+    sources = np.where(positions < ends, ends - 1 - positions, positions)
     return np.take_along_axis(x, np.broadcast_to(sources, x.shape), seq_axis)
 
 

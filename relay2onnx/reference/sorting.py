@@ -73,7 +73,10 @@ def searchsorted(sequences: Array, values: Array, *, right: bool = False, dtype:
 
 @op("unique")
 def unique(x: Array, *, sorted_: bool = True, return_counts: bool = False) -> list[Array]:
-    """Results keep the input's length. TVM leaves the tail of values and counts undefined."""
+    """The distinct elements of a vector.
+
+    Results keep the input's length. TVM leaves the tail of values and counts undefined.
+    """
     values, first, inverse, counts = np.unique(x, True, True, True, equal_nan=False)
     order = np.arange(len(values)) if sorted_ else np.argsort(first)
     tail = (0, len(x) - len(values))

@@ -27,7 +27,7 @@ def fifo_buffer(x: Array, buffer: Array, *, axis: int = 0) -> Array:
 def depth_to_space(
     x: Array, *, block_size: int = 1, layout: str = "NCHW", mode: str = "DCR"
 ) -> Array:
-    """Every mode other than DCR means CRD."""
+    """Move blocks of channels to the spatial axes. Every mode other than DCR means CRD."""
 
     def spread(image: Array) -> Array:
         batch, channels, height, width = image.shape
@@ -62,7 +62,10 @@ def space_to_depth(
 
 @op("vision.yolo_reorg")
 def yolo_reorg(x: Array, *, stride: int = 1) -> Array:
-    """Darknet reads the buffer as if it already had fewer channels and more pixels."""
+    """Darknet's reorg, a form of space to depth.
+
+    Darknet reads the buffer as if it already had fewer channels and more pixels.
+    """
     batch, channels, height, width = x.shape
     reread = x.reshape(batch, channels // stride**2, height * stride, width * stride)
     moved = space_to_depth(reread, block_size=stride)
@@ -74,7 +77,7 @@ def _spatial_pairs(x: Array, widths: list[list[int]], rank: int) -> list[tuple[i
 
 
 def _blocks_first(rank: int, total: int) -> list[int]:
-    """From `[batch, outer, block, outer, block, ...]` to `[blocks, batch, outers, ...]`."""
+    """Transpose `[batch, outer, block, outer, block, ...]` to `[blocks, batch, outers, ...]`."""
     end = 2 * rank + 1
     return [*range(2, end, 2), 0, *range(1, end, 2), *range(end, total)]
 

@@ -9,7 +9,7 @@ from relay2onnx.reference.registry import op
 
 
 def _densified(entries: Array, columns: Array, starts: Array, width: int) -> Array:
-    """From compressed rows, whose entries are numbers or blocks."""
+    """A dense matrix from compressed rows, whose entries are numbers or blocks."""
     blocks = entries.reshape(-1, 1, 1) if entries.ndim == 1 else entries
     count, (tall, wide) = len(starts) - 1, blocks.shape[1:]
     matrix = np.zeros((count, width // wide, tall, wide), entries.dtype)

@@ -95,7 +95,7 @@ def _from_types(call: Call, operands: list[TensorType]) -> dict[str, Attribute] 
 
 
 def _init_op(call: Call) -> dict[str, Attribute] | None:
-    """`InitOpAttrs` holds the shape and the element type of the result."""
+    """Recover `InitOpAttrs`, which holds the shape and the element type of the result."""
     result, is_dynamic = call.types[0], call.op.startswith("dyn.")
     found: dict[str, Attribute] = {}
     if call.op.removeprefix("dyn.") in ("full", "zeros", "ones"):

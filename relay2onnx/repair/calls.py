@@ -71,22 +71,22 @@ class CallRepair:
             port = ports.get(name)
             return TensorType(port.dtype, port.shape) if port else type_of(name)
 
-        def settled(operand: Operand, position: int) -> Operand:
+        def resolved(operand: Operand, position: int) -> Operand:
             if isinstance(operand, tuple):
-                return tuple(settled(item, position) for item in operand)
+                return tuple(resolved(item, position) for item in operand)
             if not isinstance(operand, Untyped):
                 return operand
-            if operand.settled is None:
+            if operand.resolved is None:
                 types = [_type_at(other, type_by_name) for other in operands]
                 found = infer(call, operand, position, types, self._diagnostics)
-                operand.settled = operand.settle(found)
-            if isinstance(operand.settled, str) and (port := self._inputs[operand.settled]):
+                operand.resolved = operand.resolve(found)
+            if isinstance(operand.resolved, str) and (port := self._inputs[operand.resolved]):
                 ports[port.name] = port
-            return operand.settled
+            return operand.resolved
 
         with located(call.span):
             for position, operand in enumerate(operands):
-                operands[position] = settled(operand, position)
+                operands[position] = resolved(operand, position)
         call = replace(call, operands=tuple(operands))
         if call.op in _ELEMENTWISE:
             call = _with_wide_literal(call, type_by_name)

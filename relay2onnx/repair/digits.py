@@ -35,7 +35,7 @@ def warn_of_rounded_scales(body: Block, diagnostics: Diagnostics) -> Call | None
     diagnostics.warn(
         f"TVM prints {PRINTED_DIGITS} digits, so the scale {scale.item():g} may have lost some"
         + (f" ({count - 1} more likewise)" if count > 1 else "")
-        + "; results can then be a few steps from TVM's",
+        + "; results can then be a few quantisation levels from TVM's",
         first.span,
         hint="if you have the module as JSON (tvm.ir.save_json), convert that: it has every digit",
     )

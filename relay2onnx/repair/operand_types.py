@@ -36,13 +36,16 @@ def infer(
     types: Sequence[TensorType | None],
     diagnostics: Diagnostics,
 ) -> TensorType:
-    """`types` has one entry per operand of `call`, which is None where the type is unknown."""
+    """Infer the type of the operand at `position` from the call that uses it.
+
+    `types` has one entry per operand of `call`, which is None where the type is unknown.
+    """
     shape: Shape | None = untyped.shape
     if shape is None and position > 0 and types[0]:
         shape = _parameter_shape(call, position, types[0].shape)
-    if shape is None and untyped.made_up and call.op in BROADCASTING:
+    if shape is None and untyped.any_shape_fits and call.op in BROADCASTING:
         shape = _broadcast_shape(call, types)
-    if shape is None and call.op.startswith("qnn.") and position > 1 and untyped.made_up:
+    if shape is None and call.op.startswith("qnn.") and position > 1 and untyped.any_shape_fits:
         shape = ()
     if shape is None or not all(size is not None and 0 <= size < 2**62 for size in shape):
         raise SourceError(
@@ -73,7 +76,7 @@ def _dtype(call: Call, position: int, types: Sequence[TensorType | None]) -> DTy
 
 
 def _broadcast_shape(call: Call, types: Sequence[TensorType | None]) -> Shape:
-    """A scalar if the other operand already has the result shape, otherwise the result shape."""
+    """A shape for a random operand: the result's, or a scalar if the other operand has that."""
     result, other = call.types[0], next(filter(None, types), None)
     return result.shape if result and not (other and other.shape == result.shape) else ()
 

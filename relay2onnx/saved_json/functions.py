@@ -28,7 +28,10 @@ _WITHOUT_ATTRIBUTES = ("on_device", "device_copy", "debug", "annotation.", "call
 
 @dataclass(eq=False)
 class _Block:
-    """`function` is the one whose size this block counts toward."""
+    """A lexical block of the function that is being read.
+
+    `function` is the one whose size this block counts toward.
+    """
 
     function: Function
     parent: _Block | None = None
@@ -45,7 +48,10 @@ class _Block:
 
 
 class FunctionReader:
-    """The key -N stands for the binding of the `let` at node N, which precedes its body."""
+    """Reads the expression nodes of saved functions.
+
+    The key -N stands for the binding of the `let` at node N, which precedes its body.
+    """
 
     def __init__(self, graph: ObjectGraph, diagnostics: Diagnostics) -> None:
         self.nodes = Nodes(graph)
@@ -59,7 +65,10 @@ class FunctionReader:
         self._inner: dict[int, list[_Block]] = {}
 
     def function(self, root: int) -> Function:
-        """`root` is a function or any other expression. Free variables become parameters."""
+        """Read the node `root` as a function.
+
+        `root` is a function or any other expression. Free variables become parameters.
+        """
         self._made, self._bound, self._inner = {}, set(), {}
         span = self.nodes.span(root)
         outermost = _Block(Function([], Body([], syntax.Tuple([], span)), span))
@@ -218,7 +227,10 @@ class FunctionReader:
         return syntax.Operator(name, operands, self._attributes[fields], None, declared, span)
 
     def _warn_of_lost_digits(self, index: int, fields: int) -> None:
-        """Until 0.7, TVM saved float attributes with six decimal places."""
+        """Warn of a float attribute that may have lost digits.
+
+        Until 0.7, TVM saved float attributes with six decimal places.
+        """
         if self._graph.predates((0, 7)) is False:
             return
         for name, text in self._graph.node(fields).get("attrs", {}).items():

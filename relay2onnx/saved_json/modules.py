@@ -20,14 +20,17 @@ _ORIGINAL = "look for the model or the Relay module that it was made from"
 
 
 class _Constants(Metadata):
-    """A saved module has no tables: the number of a constant is the index of its node."""
+    """The constants of a saved module.
+
+    A saved module has no tables: the number of a constant is the index of its node.
+    """
 
     def _entry(self, reference: Meta) -> int:
         return reference.index
 
 
 def parse_saved(source: Source, start: int, diagnostics: Diagnostics) -> Module:
-    """`start` is where the JSON begins."""
+    """Parse a saved module whose JSON begins at the offset `start`."""
     graph = _scan(source, start)
     reader = FunctionReader(graph, diagnostics)
     with reading(f"{source.name} is not a valid saved TVM object", graph.span):

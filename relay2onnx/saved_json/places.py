@@ -12,7 +12,10 @@ _OPERANDS_SHOWN = 6
 
 
 class Nodes(Source):
-    """An offset is a node's index, which also stands in for the line in reports."""
+    """A saved module, seen as a source with places.
+
+    An offset is a node's index, which also stands in for the line in reports.
+    """
 
     def __init__(self, graph: ObjectGraph) -> None:
         super().__init__(graph.span.source.name, "")
@@ -37,7 +40,10 @@ class Nodes(Source):
         return f"%{line}", 0
 
     def _origin(self, index: int) -> str:
-        """A frontend sets a node's span to the name of its layer, and the parser to its line."""
+        """Where a node came from, according to its span.
+
+        A frontend sets a node's span to the name of its layer, and the parser to its line.
+        """
         graph = self._graph
         span = graph.child(index, "span")
         if graph.kind(span) == "SequentialSpan":

@@ -20,7 +20,7 @@ class TypeReader:
         self._heights: dict[int, int] = {}
 
     def type(self, index: int) -> Type | None:
-        """None if it has not been inferred."""
+        """The type at a node, or None if TVM had not inferred it."""
         return self._counted(index, 0)[0]
 
     def _counted(self, index: int, depth: int) -> tuple[Type | None, int]:

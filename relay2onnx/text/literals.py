@@ -36,7 +36,10 @@ def _value(number: re.Match[str]) -> int | float:
 
 
 def scalar(number: re.Match[str], declared: Type | None, span: Span) -> Array:
-    """Old releases print int64 and float64 with no suffix, so the declared type comes first."""
+    """Parse a scalar literal.
+
+    Old releases print int64 and float64 with no suffix, so the declared type comes first.
+    """
     value = _value(number)
     if isinstance(declared, TensorType) and not number["bits"]:
         name = declared.dtype.name
@@ -54,7 +57,10 @@ def scalar(number: re.Match[str], declared: Type | None, span: Span) -> Array:
 
 
 def _with_all_digits(value: float) -> float:
-    """TVM prints six digits, so `0.000976562` is 2^-10. As a scale, it decides how ties round."""
+    """Read a number that is a power of two to six digits as that power.
+
+    TVM prints six digits, so `0.000976562` is 2^-10. As a scale, it decides how ties round.
+    """
     if not 1e-37 < abs(value) < 1e38:
         return value
     power = math.copysign(2.0 ** round(math.log2(abs(value))), value)
@@ -81,7 +87,7 @@ def meta_reference(cursor: Cursor) -> Meta:
 
 
 def attribute_value(cursor: Cursor) -> RawAttribute:
-    """A device, a target or a dictionary is returned as its text."""
+    """Parse an attribute's value. A device, a target or a dictionary is returned as its text."""
     start = cursor.pos
     if number := cursor.match(NUMBER):
         return _value(number)

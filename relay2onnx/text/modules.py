@@ -32,7 +32,9 @@ _EXPRESSION_START = re.compile(r"[a-z][\w.]*+\(|\(|meta\[|-?\d++[fi\s]")
 
 @dataclass
 class Module:
-    """`variables` lists the declared ones in the printer's order; a bare function is `main`.
+    """A parsed Relay module.
+
+    `variables` lists the declared ones in the printer's order; a bare function is `main`.
 
     `is_saved` means that it comes from JSON, which has every attribute and every digit.
     """

@@ -41,7 +41,10 @@ class Scopes:
         return variable
 
     def note_skipped(self, span: Span) -> None:
-        """The printer numbers a repeated name even if its first use is in code that we skip."""
+        """Record the names that are declared in skipped code.
+
+        The printer numbers a repeated name even if its first use is in code that we skip.
+        """
         self.declared += [Variable(name, span) for name in _PLAIN.findall(span.text)]
 
     def bind(self, variable: Variable, *, outlives_scope: bool = False) -> None:
@@ -95,7 +98,10 @@ class Scopes:
 
     @contextmanager
     def function(self) -> Iterator[None]:
-        """Every node that an outermost function uses must be defined somewhere in it."""
+        """The scope of one outermost function.
+
+        Every node that an outermost function uses must be defined somewhere in it.
+        """
         self._awaited = {}
         yield
         for name, variable in self._awaited.items():

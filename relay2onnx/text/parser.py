@@ -40,7 +40,10 @@ _REFERENCE_OPERATORS = frozenset({"ref", "ref_create", "ref_read", "ref_write"})
 
 
 class Parser:
-    """`cut_off` is set once `partial` has let a function end early."""
+    """A recursive-descent parser for Relay's functions and expressions.
+
+    `cut_off` is set once `partial` has let a function end early.
+    """
 
     def __init__(self, cursor: Cursor, partial: bool) -> None:
         self.cursor = cursor
@@ -56,7 +59,7 @@ class Parser:
         self._uses_lists = False
 
     def signature(self) -> list[Variable]:
-        """From the type parameters up to the opening brace. Function attributes are dropped."""
+        """Parse from the type parameters to the opening brace, dropping function attributes."""
         cursor = self.cursor
         if cursor.peek("["):
             cursor.skip_balanced()

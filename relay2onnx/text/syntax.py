@@ -17,10 +17,12 @@ Type: TypeAlias = "TensorType | tuple[Type, ...] | str"
 
 @dataclass(eq=False, slots=True)
 class Variable:
-    """A parameter has no `value`.
+    """A parameter or a bound variable.
 
-    `%3 = ...` only names a shared node, which may be used outside the block that prints it.
-    For such a node `needs` lists the earlier ones that it uses.
+    A parameter has no `value`.
+
+    `%3 = ...` only names a shared node, which may be used outside the block that prints it. For
+    such a node `needs` lists the earlier ones that it uses.
     """
 
     name: str
@@ -46,7 +48,7 @@ class Constructor:
 
 @dataclass(eq=False, slots=True)
 class Meta:
-    """`meta[kind][index]`."""
+    """A reference into the metadata section: `meta[kind][index]`."""
 
     kind: str
     index: int
@@ -84,7 +86,7 @@ class Tuple:
 
 @dataclass(eq=False, slots=True)
 class Projection:
-    """`%t.1.0` has the path [1, 0]."""
+    """A field of a tuple. `%t.1.0` has the path [1, 0]."""
 
     whole: Expression
     path: list[int]
@@ -107,7 +109,9 @@ class Body:
 
 @dataclass(eq=False, slots=True)
 class Function:
-    """`size` counts its own expressions, and `operators` the operator calls among them.
+    """A global or local function.
+
+    `size` counts its own expressions, and `operators` the operator calls among them.
 
     `callees` holds what each of its function calls calls. `uses_lists` is set on a global function
     in a text, if it names a list or a tensor array of the prelude.

@@ -26,7 +26,7 @@ _COMMENT_END = re.compile(r" span=|\*/|\n|\Z")
 
 
 class TypeParser:
-    """A dump repeats a few types many times, so each spelling is parsed once."""
+    """Parses types, and caches them by their text, since a dump repeats a few many times."""
 
     def __init__(self, cursor: Cursor) -> None:
         self._cursor = cursor
@@ -50,13 +50,13 @@ class TypeParser:
         end = comment and _COMMENT_END.search(cursor.text, comment.end(), cursor.pos)
         if not comment or not end:
             return None
-        spelling = cursor.text[comment.end() : end.start()]
-        if spelling not in self._known:
+        written = cursor.text[comment.end() : end.start()]
+        if written not in self._known:
             try:
-                self._known[spelling] = _type(Cursor(cursor.source, comment.end()))
+                self._known[written] = _type(Cursor(cursor.source, comment.end()))
             except SourceError:  # A comment may say anything.
-                self._known[spelling] = None
-        return self._known[spelling]
+                self._known[written] = None
+        return self._known[written]
 
 
 def _type(cursor: Cursor) -> Type:

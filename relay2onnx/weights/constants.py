@@ -21,7 +21,10 @@ _HINT = (
 
 
 class Constants:
-    """An absent one is `Untyped` at first. If it is made an input, it is added to `inputs`."""
+    """Resolves the constants of one module.
+
+    An absent one is `Untyped` at first. If it is made an input, it is added to `inputs`.
+    """
 
     def __init__(
         self,
@@ -72,8 +75,9 @@ class Constants:
         if name not in self._absent:
             if self._missing == "inputs" and name in self.inputs:
                 raise SourceError(f"a parameter is already called `{name}`", span)
-            settle = partial(self._settle, name, span)
-            self._absent[name] = Untyped(name, span, settle, made_up=self._missing != "inputs")
+            create = partial(self._stand_in, name, span)
+            is_input = self._missing == "inputs"
+            self._absent[name] = Untyped(name, span, create, any_shape_fits=not is_input)
             self._order[name] = order
         absent = self._absent[name]
         if isinstance(declared, TensorType) and None not in declared.shape:
@@ -84,11 +88,11 @@ class Constants:
     def has_absent(self) -> bool:
         return bool(self._absent)
 
-    def study(self, block: Block) -> None:
+    def find_uses(self, block: Block) -> None:
         if self._absent and self._missing == "random":
             self._uses = uses_of_constants(block, self.inputs)
 
-    def _settle(self, name: str, span: Span, found: TensorType) -> str | StoredWeight:
+    def _stand_in(self, name: str, span: Span, found: TensorType) -> str | StoredWeight:
         if self._missing == "inputs":
             self.inputs[name] = Port(name, found.dtype, found.shape, "weight")
             return name

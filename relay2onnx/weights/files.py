@@ -59,7 +59,10 @@ _DAMAGE = (
 
 
 def read_weights(path: Path) -> dict[str, Weight]:
-    """The kind of file is told by its first bytes, so its name does not matter."""
+    """List the tensors of a weight file by name.
+
+    The kind of file is told by its first bytes, so its name does not matter.
+    """
     with _reading(path), path.open("rb") as file:
         head = file.read(64)
         size = file.seek(0, 2)
@@ -92,7 +95,7 @@ def _reading(path: Path) -> Iterator[None]:
 
 
 def _count(file: BinaryIO, size: int) -> int:
-    """A length or a number of entries; neither can exceed the size of the file."""
+    """Read a length or a number of entries, neither of which can exceed the size of the file."""
     count: int = struct.unpack("<Q", file.read(8))[0]
     if count > size:
         raise damaged(f"it claims {count} entries or bytes, but has {size} bytes in all")

@@ -32,7 +32,10 @@ def match_names(
 
 
 def unnumbered(name: str, taken: Collection[str]) -> str:
-    """`xs4` was `xs`, if `xs` to `xs3` were printed before it and no other stem fits."""
+    """Remove the number that the printer added to a repeated name.
+
+    `xs4` was `xs`, if `xs` to `xs3` were printed before it and no other stem fits.
+    """
     stems = [
         stem
         for stem in _stems(name)
@@ -54,5 +57,8 @@ def _stems(name: str) -> Iterator[str]:
 
 
 def _may_bind(stem: str, name: str, parameters: Collection[str], taken: Collection[str]) -> bool:
-    """A key belongs to the parameter of its own name, unless that one may be numbered too."""
+    """Whether the key `stem` may be the weight of the parameter `name`.
+
+    A key belongs to the parameter of its own name, unless that one may be numbered too.
+    """
     return stem == name or stem not in parameters or any(s in taken for s in _stems(stem))

@@ -56,7 +56,9 @@ def restore_names(module: Module, function: Function, weights: Mapping[str, Weig
 
 
 class Parameters:
-    """`arguments` holds what the function is applied to, and `inputs` those that are no weights.
+    """The parameters of a function, each bound to a weight or made an input.
+
+    `arguments` holds what the function is applied to, and `inputs` those that are no weights.
 
     If `true_inputs` is given, any other parameter that `weights` lacks is an absent weight.
     """

@@ -17,7 +17,10 @@ from relay2onnx.weights.shape_constants import REARRANGING, shape_deciders
 
 @dataclass(frozen=True)
 class Use:
-    """`contents` is set where the constant decides a shape, and is empty if nothing gives them."""
+    """How a constant is used.
+
+    `contents` is set where the constant decides a shape, and is empty if nothing gives them.
+    """
 
     role: Role
     magnitude: float = 1.0
@@ -26,7 +29,7 @@ class Use:
 
 
 _BIAS, _POSITIVE, _INDEX = Use("bias"), Use("scale"), Use("index")
-_STEP, _ZERO_POINT = Use("scale", 0.02), Use("zero_point")
+_QUANTIZATION_SCALE, _ZERO_POINT = Use("scale", 0.02), Use("zero_point")
 _NEEDS_POSITIVE = {"sqrt", "rsqrt", "log", "log2", "log10", "power", "acosh"}
 _GAINS = {"multiply", "divide", "floor_divide", "mod", "floor_mod", "trunc_divide", "trunc_mod"}
 _INDEXED = {"take", "gather", "gather_nd", "scatter_elements", "scatter_nd", "adv_index"}
@@ -50,13 +53,16 @@ def uses_of_constants(block: Block, inputs: Collection[str]) -> dict[str, Use]:
 
 
 def _use(call: Call, position: int, place: int, later: Use) -> Use:
-    """`place` counts the fields of an operand that is a tuple."""
+    """How a call uses one of its operands, given how its result is used `later`.
+
+    `place` counts the fields of an operand that is a tuple.
+    """
     op = call.op
     if position == 1 and any(word in op for word in ("conv", "dense", "matmul")):
         channels = call.attributes.get("channels") or call.attributes.get("units")
         return Use("kernel", output_channels=channels if isinstance(channels, int) else None)
     if op.startswith("qnn.") and position > 0:
-        return _STEP
+        return _QUANTIZATION_SCALE
     if op in _INDEXED and (position == 1 or (op == "adv_index" and place > 0)):
         return _INDEX
     if later.role == "index" and op in _INDEX_ARITHMETIC:
@@ -71,7 +77,10 @@ def _use(call: Call, position: int, place: int, later: Use) -> Use:
 
 
 def _index_term(op: str, position: int) -> Use:
-    """The result becomes an index, as in a decision tree's tables. Zeros keep it in range."""
+    """How an operand is used if the result becomes an index.
+
+    The result becomes an index, as in a decision tree's tables. Zeros keep it in range.
+    """
     if position == 1 and ("divide" in op or "mod" in op):
         return _POSITIVE
     return _BIAS if op == "where" and position == 0 else _INDEX
@@ -86,7 +95,7 @@ def stand_in(name: str, declared: TensorType, use: Use = _BIAS) -> Weight:
                 hint=f"supply `{name}` with --weights, in an .npz file",
             )
         return replace(Weight.of(np.array(use.contents, dtype)), state="random")
-    if use == _STEP and dtype.kind != "f":
+    if use == _QUANTIZATION_SCALE and dtype.kind != "f":
         use = _ZERO_POINT
     if use == _BIAS and not shape and dtype.kind == "f":
         use = Use("scale", 0.05)  # A lone number may well be an epsilon.

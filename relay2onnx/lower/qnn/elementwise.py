@@ -160,7 +160,7 @@ def softmax(
     *,
     axis: int = -1,
 ) -> Value:
-    """TVM's approximation by shifts (that of I-ViT), which gives probabilities in 128ths."""
+    """Softmax as TVM approximates it by shifts (after I-ViT), with probabilities in 128ths."""
     if not 2**-30 < scale <= 2:
         raise SourceError(f"the scale must be positive and at most 2, but is {scale}")
 

@@ -15,7 +15,7 @@ from relay2onnx.lower.registry import op
 
 
 def scaled_by_ratio(b: Builder, x: Value, ratio: Array | float, ties_away: bool = False) -> Value:
-    """`x * ratio`, with the ratio rounded to 31 bits as TVM does."""
+    """Compute `x * ratio`, with the ratio rounded to 31 bits as TVM does."""
     if not np.all(np.abs(ratio) < 2**31):
         raise SourceError("the ratio of the scales is not finite, or too large for int32")
     fraction, shift = np.frexp(np.asarray(ratio, np.float64))

@@ -79,7 +79,10 @@ def batch_matmul(
     transpose_a: bool = False,
     transpose_b: bool = True,
 ) -> Value:
-    """Unlike `nn.batch_matmul`, TVM only ever builds this with `y` transposed."""
+    """Multiply two batches of quantised matrices.
+
+    Unlike `nn.batch_matmul`, TVM only ever builds this with `y` transposed.
+    """
     left = Factor.of(b, oriented(b, x, transpose_a), x_zero_point)
     right = Factor.of(b, oriented(b, y, transpose_b), y_zero_point)
     return multiply(b, left, right, element_type(out_dtype, I32))

@@ -34,7 +34,7 @@ def read_quantization(
 def rescale(
     b: Builder, x: Value, source: Quantization, target: Quantization, ties_away: bool = False
 ) -> Value:
-    """`x` in another quantisation, as int32. This is TVM's integer arithmetic."""
+    """Requantise `x` to int32, with TVM's integer arithmetic."""
     old, new = b.known(source.scale), b.known(target.scale)
     if old is None or new is None:
         return _rescale_in_floats(b, x, source, target, ties_away, F64)

@@ -18,8 +18,8 @@ from relay2onnx.program import Call, Operand
 Definitions = Mapping[str, Call]
 
 
-def rejoined(call: Call, definitions: Definitions) -> Call:
-    """`call` as a `qnn.conv2d` or `qnn.dense`, if it is that subtraction."""
+def fuse_zero_point(call: Call, definitions: Definitions) -> Call:
+    """Rewrite `sum(x * w) - z * sum(x)` as one `qnn.conv2d` or `qnn.dense`; keep other calls."""
     if call.op != "subtract" or len(call.operands) != 2:
         return call
     product = _made_by(call.operands[0], definitions, "nn.conv2d", "nn.dense", operands=2)

@@ -19,7 +19,7 @@ from relay2onnx.lower.vision.nms import compacted, counted, ranked, survivors
 
 
 def _points(b: Builder, xs: Value, ys: Value) -> Value:
-    """`[H, W, 1, 2]`, with x first."""
+    """A grid of points `[H, W, 1, 2]`, with x before y."""
     shape = [ys.dims[0], xs.dims[0], 1, 1]
     planes = b.unsqueeze(xs, [1, 2]), b.unsqueeze(ys, [1, 2, 3])
     return b.concat([b.expand(plane, shape) for plane in planes], 3)
@@ -80,7 +80,10 @@ def multibox_transform_loc(
     variances: list[float] | None = None,
     keep_background: bool = False,
 ) -> list[Value]:
-    """Rows of class, score and box. TVM leaves the rows after the valid ones unset; here -1."""
+    """Decode SSD's predictions into rows of class, score and box.
+
+    TVM leaves the rows after the valid ones unset; here they hold -1.
+    """
     batch, _, count = cls_prob.dims
     candidates = b.swap_last_axes(cls_prob if keep_background else b.slice(cls_prob, 1, 1))
     score = b.reduce("ReduceMax", candidates, [2])
@@ -121,7 +124,10 @@ def _proposed_boxes(
 def _best_proposals(
     b: Builder, boxes: Value, scores: Value, threshold: float, before: int, after: int
 ) -> Value:
-    """`after` rows of image and box for each image. Too few survivors are repeated."""
+    """The best `after` proposals of each image, as rows of image index and box.
+
+    Where too few survive, they are repeated.
+    """
     batch, count = scores.dims
     count = d.minimum(count, before) if before > 0 else count
     boxes = take_rows(b, boxes, ranked(b, scores, count)[1])

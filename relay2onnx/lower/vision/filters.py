@@ -56,11 +56,9 @@ def correlation(
     if stride2 < 1 or max_displacement < 0 or kernel_size % 2 == 0:
         raise SourceError("the kernel must be odd, and the displacement and its stride positive")
     reach = max_displacement // stride2 * stride2
-    steps = range(-reach, reach + 1, stride2)
-    if len(steps) ** 2 > MAX_DISPLACEMENTS:
-        raise SourceError(
-            f"{len(steps) ** 2} displacements are over the limit of {MAX_DISPLACEMENTS}"
-        )
+    displacements = range(-reach, reach + 1, stride2)
+    if (count := len(displacements) ** 2) > MAX_DISPLACEMENTS:
+        raise SourceError(f"{count} displacements are over the limit of {MAX_DISPLACEMENTS}")
     first, second = (
         pad_spatial(b, image.enter(b, x), window.before, window.after) for x in (data1, data2)
     )
@@ -74,8 +72,8 @@ def correlation(
         return b.refine(b.Slice(x, starts, ends, [2, 3]), [*x.dims[:2], *sizes])
 
     centre, planes = moved(first, 0, 0), []
-    for down in steps:
-        for across in steps:
+    for down in displacements:
+        for across in displacements:
             other = moved(second, down, across)
             match = b.Mul(centre, other) if is_multiply else b.Abs(b.Sub(centre, other))
             planes.append(b.reduce("ReduceMean", match, [1]))

@@ -27,7 +27,7 @@ def _filled(b: Builder, keep: Value, table: Value, fill: float) -> Value:
 
 
 def compacted(b: Builder, keep: Value, table: Value, fill: float) -> Value:
-    """In each batch, the rows to keep and then rows of `fill`."""
+    """Move the rows to keep to the top of each batch, and set the others to `fill`."""
     flags, order = ranked(b, b.cast(keep, I32))
     return _filled(b, b.Greater(flags, 0), take_rows(b, table, order), fill)
 
@@ -37,9 +37,9 @@ def counted(b: Builder, mask: Value, keepdims: bool = False) -> Value:
 
 
 def survivors(b: Builder, boxes: Value, scores: Value, overlap: Value, limit: Dim) -> Value:
-    """A mask like `scores` [B, classes, N]. A score of -inf rules a box out.
+    """A mask, shaped like `scores` [B, classes, N], of the boxes that survive suppression.
 
-    A box goes if its IoU with a better survivor is above `overlap`.
+    A score of -inf rules a box out. So does an IoU above `overlap` with a better survivor.
     """
     chosen = b.NonMaxSuppression(
         b.cast(boxes, F32),
@@ -72,7 +72,10 @@ def get_valid_counts(
     id_index: int = 0,
     score_index: int = 1,
 ) -> list[Value]:
-    """Releases before 0.8 leave out a threshold of 0."""
+    """Count the boxes whose score passes the threshold, and move them to the top.
+
+    Releases before 0.8 leave out a threshold of 0.
+    """
     require_rank(3, data=data)
     least = b.cast(threshold, data.dtype) if threshold else 0.0
     keep = b.Greater(_field(b, data, score_index), least)
@@ -131,7 +134,7 @@ def _kept(
 
 
 def _within(b: Builder, kept: Value, limit: Value) -> Value:
-    """Where fewer than `limit` were kept before, along the last axis."""
+    """A mask of the places before which fewer than `limit` were kept, along the last axis."""
     return b.Less(b.CumSum(b.cast(kept, I64), b.constant(-1), exclusive=True), limit)
 
 
@@ -156,7 +159,10 @@ def non_max_suppression(
     return_indices: bool = True,
     invalid_to_bottom: bool = False,
 ) -> Value | list[Value]:
-    """Boxes whose score is not positive pass untested. A threshold of 0 turns everything off."""
+    """Suppress the boxes that overlap a better one.
+
+    Boxes whose score is not positive pass untested. A threshold of 0 turns everything off.
+    """
     require_rank(3, data=data)
     with b.exact_types():
         table, position = b.cast(data, F32), b.arange(data.dims[1])
@@ -205,7 +211,10 @@ def all_class_non_max_suppression(
     *,
     output_format: Literal["onnx", "tensorflow"] = "onnx",
 ) -> list[Value]:
-    """TVM never suppresses a score that is not positive, and never selects one of -1 or less."""
+    """Suppress overlapping boxes for each class separately.
+
+    TVM never suppresses a score that is not positive, and never selects one of -1 or less.
+    """
     require_rank(3, boxes=boxes, scores=scores)
     batch, classes, count = scores.dims
     with b.exact_types():
@@ -241,7 +250,7 @@ def regular_non_max_suppression(
     iou_threshold: float,
     score_threshold: float,
 ) -> list[Value]:
-    """TensorFlow Lite's: the best boxes over the last `num_classes` classes."""
+    """Suppression as in TensorFlow Lite: the best boxes over the last `num_classes` classes."""
     require_rank(3, boxes=boxes, scores=scores)
     batch, count, _ = scores.dims
     with b.exact_types():

@@ -1,4 +1,4 @@
-"""Resizing. Resize serves where it gives TVM's result; elsewhere the positions are spelt out."""
+"""Resizing: ONNX's Resize where it gives TVM's result, and otherwise gathers and arithmetic."""
 
 from __future__ import annotations
 
@@ -27,7 +27,10 @@ _CENTRED = ("half_pixel", "pytorch_half_pixel")
 
 @dataclass(frozen=True)
 class Resizing:
-    """`roi` has all the starts and then all the ends, as fractions of the image."""
+    """How to resize an image.
+
+    `roi` has all the starts and then all the ends, as fractions of the image.
+    """
 
     method: ResizeMethod
     coordinates: Coordinates
@@ -38,7 +41,10 @@ class Resizing:
     extrapolation: float = 0.0
 
     def apply(self, b: Builder, x: Value, sizes: Sequence[Dim]) -> Value:
-        """`x` has its channels first. Interpolated integers come back as fp32."""
+        """Resize the spatial axes of `x` to `sizes`.
+
+        `x` has its channels first. Interpolated integers come back as fp32.
+        """
         if len(sizes) != x.rank - 2 or any(d.at_most(size, 0) for size in sizes):
             raise SourceError(f"cannot resize {d.show(x.dims)} to {d.show(sizes)}")
         if self.method.endswith("cubic") and self.cubic_exclude and x.rank == 5:
@@ -98,14 +104,14 @@ class Resizing:
         return b.Where(along(b, outside, x, axis), self.extrapolation, result)
 
     def _positions(self, b: Builder, x: Value, axis: int, count: Dim) -> Value:
-        """Where each result lies in the input, in TVM's own fp32 steps: ties depend on them."""
+        """Where each result lies in the input, in TVM's fp32 arithmetic, which decides ties."""
         size, mode = x.dims[axis], self.coordinates
         with b.exact_types():
             index = b.arange(count, F32)
-            last, steps = b.size(size - 1, F32), b.size(d.maximum(count - 1, 1), F32)
+            last, intervals = b.size(size - 1, F32), b.size(d.maximum(count - 1, 1), F32)
             scale = b.Div(b.size(size, F32), b.size(count, F32))
             if mode == "align_corners":
-                return b.Mul(index, b.Div(last, steps))
+                return b.Mul(index, b.Div(last, intervals))
             if mode == "asymmetric":
                 return b.Mul(index, scale)
             if mode == "tf_crop_and_resize":
@@ -113,7 +119,7 @@ class Resizing:
                 start, end = (b.Gather(b.reshape(roi, [2, x.rank - 2]), i) for i in (0, 1))
                 column = 4 - axis if x.rank == 5 else axis - 2  # A volume's come width first.
                 start, end = b.Gather(start, column), b.Gather(end, column)
-                across = b.Div(b.Mul(b.Mul(index, b.Sub(end, start)), last), steps)
+                across = b.Div(b.Mul(b.Mul(index, b.Sub(end, start)), last), intervals)
                 positions = b.Add(b.Mul(start, last), across)
                 alone = b.Mul(b.Mul(b.Add(start, end), 0.5), last)
             else:

@@ -28,7 +28,10 @@ def _columns(b: Builder, table: Value, count: int) -> list[Value]:
 
 
 def _pixels(b: Builder, x: Value, images: Value, rows: Value, columns: Value) -> Value:
-    """`[R, Y, X, C]` for `images` [R, 1], `rows` [R, Y] and `columns` [R, X], which are clamped."""
+    """Gather the pixels `[R, Y, X, C]`.
+
+    The indices are `images` [R, 1], `rows` [R, Y] and `columns` [R, X], the last two clamped.
+    """
     batch, channels, height, width = x.dims
     rows = b.Min(b.Max(b.cast(rows, I64), 0), height - 1)
     columns = b.Min(b.Max(b.cast(columns, I64), 0), width - 1)
@@ -95,7 +98,10 @@ def crop_and_resize(
 
 
 def _bin_samples(b: Builder, start: Value, end: Value, bins: int, ratio: int) -> Value:
-    """Positions `[R, bins, samples]`. A region with fewer samples than others repeats its last."""
+    """The sample positions `[R, bins, samples]`.
+
+    A region with fewer samples than others repeats its last.
+    """
     length = b.unsqueeze(b.Div(b.Max(b.Sub(end, start), 1), bins), [2])
     if ratio > 0:
         count, sample = b.constant(ratio, F32), b.arange(ratio, F32)
@@ -110,7 +116,10 @@ def _bin_samples(b: Builder, start: Value, end: Value, bins: int, ratio: int) ->
 def _largest_samples(
     b: Builder, x: Value, rois: Value, bins: list[int], scale: float, ratio: int
 ) -> Value:
-    """RoiAlign's own `max` takes the largest weighted corner, not the largest sample."""
+    """The largest sample in each bin.
+
+    RoiAlign's own `max` takes the largest weighted corner, not the largest sample.
+    """
     images, *edges = _columns(b, rois, 5)
     left, top, right, bottom = (b.Mul(edge, scale) for edge in edges)
     down = _bin_samples(b, top, bottom, bins[0], ratio)
@@ -175,7 +184,10 @@ def roi_pool(
     spatial_scale: float,
     layout: str = "NCHW",
 ) -> Value:
-    """Each bin is a region of its own to MaxRoiPool, which rounds bin edges differently."""
+    """Max pool over regions of interest.
+
+    Each bin is a region of its own to MaxRoiPool, which rounds bin edges differently.
+    """
     image, bins = Image.of(layout, 2), per_axis(pooled_size, 2, "pooled_size")
     x = image.enter(b, data)
     with b.exact_types():

@@ -61,7 +61,10 @@ def grid_sample(
 
 
 def _deformed_windows(b: Builder, x: Value, offset: Value, window: Window, groups: int) -> Value:
-    """`[N, C, *kernel, *counts]`. The channels of `offset` are group, tap, and y or x."""
+    """Sample the windows of a deformable convolution, as `[N, C, *kernel, *counts]`.
+
+    The channels of `offset` are group, tap, and y or x.
+    """
     (batch, channels, *sizes), counts = x.dims, window.counts(x)
     if groups < 1 or d.differ(channels % groups, 0):
         raise SourceError(f"{channels} channels cannot form {groups} deformable groups")

@@ -15,7 +15,10 @@ from relay2onnx.lower.vision.resize import Resizing, nearest_index, stated_sizes
 
 
 def _scaled(b: Builder, size: Dim, scale: float | Value) -> Dim:
-    """TVM rounds a half to even for a stated factor, and upwards for a computed one."""
+    """A size times a scale factor, rounded.
+
+    TVM rounds a half to even for a stated factor, and upwards for a computed one.
+    """
     if isinstance(scale, float) and (scale.is_integer() or isinstance(size, int)):
         return round(size * scale) if isinstance(size, int) else size * int(scale)
     with b.exact_types():

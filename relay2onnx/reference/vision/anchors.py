@@ -22,7 +22,10 @@ def multibox_prior(
     offsets: list[float] | None = None,
     clip: bool = False,
 ) -> Array:
-    """Each size with a ratio of 1, then the first size with each ratio after the first."""
+    """The anchor boxes of SSD.
+
+    Each size with a ratio of 1, then the first size with each ratio after the first.
+    """
     height, width = x.shape[2:]
     sizes, roots = sizes or [1.0], np.sqrt((ratios or [1.0])[1:])
     sides = [(size, size) for size in sizes] + [(sizes[0] * r, sizes[0] / r) for r in roots]
@@ -49,7 +52,10 @@ def multibox_transform_loc(
     variances: list[float] | None = None,
     keep_background: bool = False,
 ) -> list[Array]:
-    """Rows of class, score and box. TVM leaves the rows after the valid ones unset; here -1."""
+    """Decode SSD's predictions into rows of class, score and box.
+
+    TVM leaves the rows after the valid ones unset; here they hold -1.
+    """
     first = 0 if keep_background else 1
     scores = cls_prob[:, first:].max(1)
     classes = np.where(scores < threshold, 0, cls_prob[:, first:].argmax(1) + first)
@@ -99,7 +105,7 @@ def proposal(
     rpn_min_size: int = 16,
     iou_loss: bool = False,
 ) -> Array:
-    """Rows of image index and box. Where too few boxes survive, they are repeated."""
+    """Propose regions, as rows of image index and box. Where too few survive, they are repeated."""
     grid = cls_prob.shape[2:]
     anchors = _anchors(scales or [4, 8, 16, 32], ratios or [0.5, 1, 2], feature_stride, grid)
     rows, columns = np.indices(grid)

@@ -46,7 +46,10 @@ def get_valid_counts(
 def _survivors(
     boxes: Array, scores: Array, classes: Array, rivals: Array, limit: int, threshold: float
 ) -> Array:
-    """A box whose score is not positive stays, but suppresses none; nor does a negative class."""
+    """A mask of the boxes that survive suppression.
+
+    A box whose score is not positive stays, but suppresses none; nor does a negative class.
+    """
     alive = np.ones(len(boxes), bool)
     kept = 0
     for index in range(len(boxes)):
@@ -121,7 +124,7 @@ def all_class_non_max_suppression(
     *,
     output_format: Literal["onnx", "tensorflow"] = "onnx",
 ) -> list[Array]:
-    """Unused rows are zeros."""
+    """Suppress overlapping boxes for each class separately. Unused rows are zeros."""
     batches, classes, count = scores.shape
     found = [
         (batch, kind, box)

@@ -25,7 +25,7 @@ class Resizer:
     extrapolation: float = 0.0
 
     def resize(self, images: Array, sizes: list[int], roi: list[float] | None = None) -> Array:
-        """`roi` holds all the starts, then all the ends."""
+        """Resize the spatial axes to `sizes`. `roi` holds all the starts, then all the ends."""
         rank = len(sizes)
         bounds = np.array(roi or [0.0] * 2 * rank, np.float32).reshape(2, rank)
         if self.method != "nearest_neighbor" and images.dtype.kind != "f":
@@ -41,23 +41,23 @@ class Resizer:
         return images
 
     def _positions(self, old: int, new: int, start: np.float32, end: np.float32) -> Array:
-        steps, scale = np.arange(new, dtype=np.float32), np.float32(old) / np.float32(new)
+        index, scale = np.arange(new, dtype=np.float32), np.float32(old) / np.float32(new)
         match self.coordinates:
             case "asymmetric" if self.method == "nearest_neighbor" and new % old == 0:
-                return steps // (new // old)
+                return index // (new // old)
             case "asymmetric":
-                return steps * scale
+                return index * scale
             case "align_corners":
-                return steps * (np.float32(old - 1) / max(new - 1, 1))
+                return index * (np.float32(old - 1) / max(new - 1, 1))
             case "tf_half_pixel_for_nn":
-                return (steps + 0.5) * scale
+                return (index + 0.5) * scale
             case "tf_crop_and_resize" if new == 1:
-                return steps + 0.5 * (start + end) * (old - 1)
+                return index + 0.5 * (start + end) * (old - 1)
             case "tf_crop_and_resize":
-                return start * (old - 1) + steps * ((end - start) * (old - 1) / (new - 1))
+                return start * (old - 1) + index * ((end - start) * (old - 1) / (new - 1))
             case "pytorch_half_pixel" if new == 1:
-                return steps
-        return (steps + 0.5) * scale - 0.5
+                return index
+        return (index + 0.5) * scale - 0.5
 
     def _nearest(self, positions: Array) -> Array:
         match self.rounding or ("round" if self.coordinates == "align_corners" else "floor"):
@@ -90,8 +90,8 @@ class Resizer:
         # Adding differences keeps a flat region exact, which matters once it is truncated.
         (first, _), *others = self._taps(positions, images.shape[axis])
         base = pixels(first)
-        steps = ((pixels(whole) - base) * along(share, axis, base.ndim) for whole, share in others)
-        return sum(steps, base)
+        terms = ((pixels(whole) - base) * along(share, axis, base.ndim) for whole, share in others)
+        return sum(terms, base)
 
 
 def _resize(x: Array, sizes: list[int], roi: list[float] | None, attrs: ResizeAttrs) -> Array:

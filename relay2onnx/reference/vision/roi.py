@@ -23,7 +23,7 @@ _SLACK = 1e-5
 
 
 def _sample_positions(start: Array, end: Array, bins: int, ratio: int) -> Array:
-    """`[bins, samples]` along one axis."""
+    """The sample positions `[bins, samples]` along one axis."""
     width = np.maximum(end - start, 1) / bins
     samples = ratio if ratio > 0 else math.ceil(width)
     within = (np.arange(samples, dtype=start.dtype) + 0.5) * width / samples

@@ -43,7 +43,10 @@ def cubic_taps(positions: Array, alpha: float) -> Taps:
 
 
 def _weighted(image: Array, taps: Sequence[Taps]) -> Array:
-    """`image` is `[C, ...]`, with `taps` for each other axis. Outside it there are zeros."""
+    """Sum weighted pixels of an image.
+
+    `image` is `[C, ...]`, with `taps` for each other axis. Outside it there are zeros.
+    """
     total = np.zeros((), image.dtype)
     for corner in product(*taps):
         places = [
@@ -79,7 +82,10 @@ def grid_sample(
     padding_mode: PaddingMode = "zeros",
     align_corners: bool = True,
 ) -> Array:
-    """`grid` is `[N, rank, ...]`, and its first plane runs along the last axis."""
+    """Sample images at the positions in `grid`.
+
+    `grid` is `[N, rank, ...]`, and its first plane runs along the last axis.
+    """
 
     def taps(plane: Array, size: int) -> Taps:
         at = (plane + 1) * (size - 1) / 2 if align_corners else (plane + 1) * size / 2 - 0.5
@@ -109,15 +115,18 @@ def affine_grid(theta: Array, *, target_shape: list[int]) -> Array:
 def deformable_conv2d(
     x: Array, offsets: Array, weight: Array, *, deformable_groups: int = 1, attrs: ConvAttrs
 ) -> Array:
-    """A tap that lands outside the image is zero, however near to its edge."""
+    """A convolution whose taps are moved by `offsets`.
+
+    A tap that lands outside the image is zero, however near to its edge.
+    """
     layout = attrs.data_layout or "NCHW"
     images, shifts = (relayout(tensor, layout, "NCHW") for tensor in (x, offsets))
     kernel = relayout(weight, attrs.kernel_layout or "OIHW", "OIHW")
     grid = (*kernel.shape[2:], *shifts.shape[2:])
-    steps, gaps = per_axis(attrs.strides, 2), per_axis(attrs.dilation, 2)
+    strides, dilation = per_axis(attrs.strides, 2), per_axis(attrs.dilation, 2)
     pads = pad_pairs(attrs.padding, 2)
     at = np.indices(grid)
-    bases = [at[2 + i] * steps[i] - pads[i][0] + at[i] * gaps[i] for i in range(2)]
+    bases = [at[2 + i] * strides[i] - pads[i][0] + at[i] * dilation[i] for i in range(2)]
     shifts = shifts.reshape(len(images), deformable_groups, *grid[:2], 2, *grid[2:])
     parts = images.reshape(len(images), deformable_groups, -1, *images.shape[2:])
     taps = np.empty((*parts.shape[:3], *grid), x.dtype)

@@ -19,7 +19,10 @@ def _upsample(
     method: ResizeMethod,
     coordinates: Coordinates,
 ) -> Array:
-    """A size that TVM works out while compiling has its halves rounded to even."""
+    """Resize the spatial axes by scale factors.
+
+    A size that TVM works out while compiling has its halves rounded to even.
+    """
     rounded = round_half_away if is_dynamic else np.rint
     resizer = Resizer(method, coordinates)
 

@@ -98,7 +98,7 @@ EDITED = "def @main(%x: Tensor[({}, 4, 1), float32], %w: Tensor[(3, 4), float32]
 )
 def test_an_input_type_edited_by_hand_is_refused(size, body):
     convert(EDITED.format(1, body))
-    with pytest.raises(SourceError, match="free the size instead, as in --input-shape"):
+    with pytest.raises(SourceError, match="dynamic instead, as in --input-shape"):
         convert(EDITED.format(size, body))
 
 

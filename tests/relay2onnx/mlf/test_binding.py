@@ -150,3 +150,12 @@ def test_missing_weights_can_be_supplied_or_made_inputs(tmp_path):
         ir2onnx.convert(root, tmp_path / "m.onnx", missing_weights="inputs")
     result = ir2onnx.load(tmp_path / "m.onnx")(x=X, a=B)["output_0"]
     np.testing.assert_allclose(result, X @ B.T, 1e-5, 1e-5)
+
+
+def test_the_example_in_the_package_docstring(tmp_path):
+    x, w, b = (RANDOM.standard_normal(shape, np.float32) for shape in [(1, 16), (32, 16), 32])
+    text = program_text("nn.relu(nn.bias_add(nn.dense(%x, %w, units=32), %b))", x=x, w=w, b=b)
+    graph = graph_json("x", "p0", "p1", ("nn_contrib_dense_pack_add_nn_relu", 0, 1, 2))
+    packed = {"p0": w.reshape(4, 8, 16).transpose(0, 2, 1).copy(), "p1": b[None]}
+    root = library(tmp_path / "built", text, packed, graph)
+    assert_gives(np.maximum(x @ w.T + b, 0), root, tmp_path, x)

@@ -201,7 +201,9 @@ def sink_view_through_norm(b: Builder, node: Node) -> Value | None:
     if view is None or len(node.outputs) > 1 or view[0].dims[-count:] != x.dims[-count:]:
         return None
     perm = view.attrs.get("perm")
-    if (perm and perm[-count:] != list(range(x.rank - count, x.rank))) or node[1].rank > count:
+    if perm and perm[-count:] != list(range(x.rank - count, x.rank)):
+        return None
+    if any(parameter.rank > count for parameter in node.operands[1:]):
         return None
     attrs = {**node.attrs, "axis": -count}
     (result,) = b.append(node.op, [view[0], *node.inputs[1:]], [(x.dtype, view[0].dims)], attrs)

@@ -58,9 +58,9 @@ def _value_where_unset(term: Value, flags: Value) -> float | None:
     if found.value is flags:
         return found.offset if found.scale == -found.offset else None
     terms, known = (small_contents(x, LARGEST_MASK_READ) for x in (term, flags))
-    if terms is None or known is None or not terms.size:
+    if terms is None or known is None:
         return None
-    number = float(terms.flat[np.abs(terms).argmax()])
+    number = float(terms.min(initial=0) or terms.max(initial=0))
     return number if (terms == np.where(known, 0, number)).all() else None
 
 

@@ -88,15 +88,18 @@ def test_a_reshape_sinks_through_arithmetic_towards_a_lower_rank(change):
     assert fires_and_agrees(rule, graph, **change) == (not change)
 
 
-@near_misses({"source": (12, 2)}, {"perm": (0, 2, 1)}, {"scale": (1, 1, 4)}, {"outputs": 2})
+@near_misses(
+    {"source": (12, 2)}, {"perm": (0, 2, 1)}, {"scale": (1, 1, 4)}, {"bias": (3, 4)}, {"outputs": 2}
+)
 def test_a_view_sinks_through_a_norm_whose_axes_it_leaves_alone(change):
-    def graph(b, source=(6, 4), perm=None, scale=(4,), outputs=1):
+    def graph(b, source=(6, 4), perm=None, scale=(4,), bias=(4,), outputs=1):
         if perm:
             x = b.transpose(b.example(2, 4, 4), perm)
         else:
             x = b.reshape(b.example(*source), [2, 3, 4])
         types = [(F32, x.dims), (F32, [2, 3, 1])][:outputs]
-        return b.append("LayerNormalization", [x, b.parameter(*scale)], types, {"axis": -1})[0]
+        inputs = [x, b.parameter(*scale), b.parameter(*bias)]
+        return b.append("LayerNormalization", inputs, types, {"axis": -1})[0]
 
     assert fires_and_agrees(sinking.sink_view_through_norm, graph, **change) == (not change)
 

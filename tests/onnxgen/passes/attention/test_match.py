@@ -45,7 +45,7 @@ NEAR_MISSES = {
     "more values than scores": {"values": (3, 2, 2, 4, 3)},
     "a vector of values": {"values": (4,)},
     "the probabilities are also the values": {"values": None},
-    "a softmax over the heads": {"axis": 1},
+    "a softmax over the heads": {"axis": 1, "after": lambda b, w: b.swap_last_axes(w)},
     "batch and heads change places": {"after": lambda b, w: b.transpose(w, [1, 0, 2, 3])},
     "a mask of unknown size on joined heads": {"edit": mask_on_joined_heads},
     "a mask adds an axis": {
@@ -83,7 +83,7 @@ def test_matches(name):
 def test_a_reshape_that_mixes_heads_and_queries():
     def mixed(b):
         scores = b.MatMul(b.example(2, 3, 5), b.example(2, 5, 4))
-        return b.MatMul(b.Softmax(b.reshape(scores, [3, 2, 4]), axis=-1), b.example(3, 4, 5))
+        return b.MatMul(b.Softmax(b.reshape(scores, [3, 2, 1, 4]), axis=-1), b.example(3, 2, 4, 5))
 
     assert not fires_and_agrees(fuse_attention, mixed)
 

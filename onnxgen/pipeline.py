@@ -26,6 +26,7 @@ from onnxgen.passes.attention import biases, masks, simplify
 from onnxgen.passes.attention.fuse import ATTENTION, fuse_attention
 from onnxgen.passes.canonical import CANONICAL, SIMPLIFY
 from onnxgen.passes.cse import merge_duplicates
+from onnxgen.passes.input_checks import check_multiples
 from onnxgen.passes.integer import stage as integer
 from onnxgen.passes.precision import to_fp16, to_fp32
 from onnxgen.passes.recurrent import driver as recurrent
@@ -217,6 +218,11 @@ def legalize(c: Compilation) -> None:
     c.backend.warn_of_hazards(c.b)
 
 
+def check_inputs(c: Compilation) -> None:
+    """Make the model fail on a dynamic size that its strides do not divide."""
+    check_multiples(c.b)
+
+
 def set_opset(c: Compilation) -> None:
     """Move from the working opset to the one that is written."""
     holds_fused_ops = any(node.op in FUSED_OPSET_OPS for node in c.b.main.walk())
@@ -239,6 +245,7 @@ STAGES = [
     narrow,
     pack_weights,
     legalize,
+    check_inputs,
     set_opset,
 ]
 # The operators that a stage must not leave in the graph, by the starts of their names.

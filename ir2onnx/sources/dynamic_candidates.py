@@ -22,6 +22,7 @@ _SPATIAL_NAMES = {1: ["width"], 2: ["height", "width"], 3: ["depth", "height", "
 def freeable_sizes(source: OpenSource) -> list[dict[str, Any]]:
     """Each is tried alone. A source that cannot be lowered as it is has none."""
     b = Builder()
+    b.for_dynamic_shapes = True
     try:
         outputs = source.lower(b)
         prepare(b, outputs)

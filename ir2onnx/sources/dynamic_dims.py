@@ -30,6 +30,7 @@ class Freed:
     def lower(self, lower: Lower, b: Builder) -> tuple[dict[str, Value], list[DynamicDim]]:
         """Lower at the source's sizes, which checks the declared types, and then free them."""
         b.input_sizes = {**b.input_sizes, **self.names}
+        b.for_dynamic_shapes = bool(self.sizes)
         outputs = lower(b)
         b.diagnostics.raise_errors()
         return free_sizes(b, outputs, self.sizes, state_inputs(self.program.interface))

@@ -57,6 +57,8 @@ class Emitter:
         self.symbols = Symbols()
         # By input and axis, a name or a number for a size that the source leaves flexible.
         self.input_sizes: Mapping[tuple[str, int], str | int] = {}
+        # Whether static sizes may yet become dynamic, so that recipes keep what depends on them.
+        self.for_dynamic_shapes = False
         self._exact_types = False
         self._literals: dict[tuple[Any, ...], Value] = {}
         # Layers repeat, so most nodes have the types of an earlier one.

@@ -29,13 +29,15 @@ class AxisFactor:
 
     With a batch of 2 and 12 heads, axis 0 of `[24, 128, 64]` has the batch at
     `AxisFactor(axis=0, extent=2, outer=1)`. The factor grows by `rate` for each unit that the freed
-    size does: by 1/2 after a convolution of stride 2. `padding` is used for a length only.
+    size does: by 1/2 after a convolution of stride 2. `slack` is the part of one more element that
+    the source's size already holds, where a stride has rounded down. `padding` is for a length.
     """
 
     axis: int
     extent: int
     outer: Dim = 1
     rate: Fraction = Fraction(1)
+    slack: Fraction = field(default=Fraction(0), compare=False)
     padding: Fill = field(default=ORDINARY, compare=False)
 
     def on(self, axis: int) -> AxisFactor:

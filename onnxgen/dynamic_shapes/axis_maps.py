@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from onnxgen.ir.graph import Node
+from onnxgen.recipes.adaptive_pooling import ADAPTIVE_POOL
 from onnxgen.recipes.slice_update import SLICE_UPDATE, written_bounds
 from onnxgen.recipes.slicing import Bounds
 from onnxgen.semantics.accessors import integers, listed_axes, pad_amounts, slices_of
@@ -213,7 +214,7 @@ def _pool(node: Node) -> AxisMap | None:
     return _same(node, range(2, node[0].rank)) if len(node.outputs) == 1 else None
 
 
-@_rule("GlobalAveragePool", "GlobalMaxPool", "GlobalLpPool")
+@_rule("GlobalAveragePool", "GlobalMaxPool", "GlobalLpPool", ADAPTIVE_POOL)
 def _global_pool(node: Node) -> AxisMap:
     rank = node[0].rank
     return AxisMap({0: range(rank)}, [[0, 1, *[None] * (rank - 2)]], range(2, rank))

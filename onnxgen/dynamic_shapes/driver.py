@@ -17,14 +17,20 @@ from onnxgen.dynamic_shapes.row_loop import ROW_BY_ROW
 from onnxgen.dynamic_shapes.single_row import SingleRow
 from onnxgen.dynamic_shapes.spatial import Spatial
 from onnxgen.ir.dims import Dim, Dims, Symbolic
-from onnxgen.ir.graph import Graph, Value
+from onnxgen.ir.graph import Graph, Node, Value
+from onnxgen.recipes.adaptive_pooling import ADAPTIVE_POOL, adaptive_pool
 from onnxgen.rewriting.driver import Rewriter
+from onnxgen.rewriting.rules import rule
 
 _HINTS: dict[Kind, str] = {
     "batch": "keep the source's number there; if this is no batch, name it `length` or `width`",
     "length": "keep the source's number there and pad the input, or cut the model with --outputs",
     "spatial": "keep the source's number there, or cut the model before this with --outputs",
 }
+_AMBIGUITY_HINT = (
+    "in that case the results are wrong at other sizes than the source's; keep the source's "
+    "number, or compare with outputs recorded at another size (verify --inputs --expected)"
+)
 
 
 @dataclass(frozen=True)
@@ -86,7 +92,16 @@ def free_sizes(
     for size in sorted(sizes, key=lambda size: _kinds(b.main, size) == ["batch"]):
         b.main.remove_dead_nodes()
         done.append(_Freeing(b, list(outputs), states).free(size))
+    b.for_dynamic_shapes = False
+    b.main.remove_dead_nodes()
+    Rewriter(b).run([lower_adaptive_pool], required=True)
     return dict(zip(outputs, b.main.outputs, strict=True)), done
+
+
+@rule(ADAPTIVE_POOL)
+def lower_adaptive_pool(b: Builder, node: Node) -> Value:
+    pooled = adaptive_pool(b, node[0], node.output.dims[2:], **node.attrs)
+    return b.refine(pooled, node.output.dims)
 
 
 def prepare(b: Builder, outputs: Mapping[str, Value]) -> None:
@@ -128,9 +143,12 @@ class _Freeing:
             raise _refusal(size, tie) from None
         for message, site in rebuilder.warnings:
             with b.at(site):
-                b.warn(f"`{site.op}` {message}" if site else message)
+                hint = _AMBIGUITY_HINT if size.kind == "spatial" else None
+                b.warn(f"`{site.op}` {message}" if site else message, hint)
         if isinstance(dim, Symbolic):
             graph.size_names[dim] = size.name
+            if size.step > 1:
+                graph.size_multiples[dim] = size.step, size.source % size.step
         places = zip(self.names, old.outputs, results, strict=True)
         size = replace(size, outputs={name: _output_axes(x, new) for name, x, new in places})
         old.discard()
@@ -167,6 +185,7 @@ class _Freeing:
         rebuilder = self._rebuilder(size, dim)
         with b.inside(Graph()) as graph:
             graph.size_names, graph.states = dict(old.size_names), old.states
+            graph.size_multiples = dict(old.size_multiples)
             try:
                 for value in old.inputs:
                     axes = [axis for name, axis in size.axes if name == value.label]

@@ -7,10 +7,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice, product
 
 from irsource.dynamic_dims import Kind
+from onnxgen.dynamic_shapes.windows import CONVOLUTIONS, POOLS
 from onnxgen.ir.dtypes import BOOL
 from onnxgen.ir.graph import Node, Value
 from onnxgen.semantics.accessors import integers
-from onnxgen.semantics.operators import MASK_LEVEL, REPEATS, VIEWS
+from onnxgen.semantics.operators import ELEMENTWISE, MASK_LEVEL, REPEATS, VIEWS
 
 _WORDS: dict[Kind, set[str]] = {
     "batch": {"batch", "batchsize", "bs", "b", "n", "rows"},
@@ -39,7 +40,19 @@ def kinds(name: str, source: int, axes: Sequence[tuple[Value, int]]) -> list[Kin
         return [kind]
     if source == 1 or all(axis == 0 for _, axis in axes):
         return ["batch"]
-    return ["batch", "spatial" if min(value.rank for value, _ in axes) >= 4 else "length"]
+    return ["batch", "spatial" if all(_is_image(value) for value, _ in axes) else "length"]
+
+
+def _is_image(value: Value) -> bool:
+    """Whether an input has four axes, or has three and reaches a 2-D window as it is."""
+    pending = [value] if value.rank == 3 else []
+    for found in pending:
+        for user in _consumers(found):
+            if user.op in ("ConvTranspose", *CONVOLUTIONS, *POOLS):
+                return user[0].rank == 4 and 1 not in user[0].dims[2:]
+            if user.op in (*ELEMENTWISE, "Pad", "Resize") and user.output not in pending:
+                pending.append(user.output)
+    return value.rank >= 4
 
 
 def paddings(inputs: Mapping[str, Value]) -> Iterator[dict[str, float]]:

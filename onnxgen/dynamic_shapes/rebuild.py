@@ -44,8 +44,12 @@ class Rebuilder(Copier):
         super().__init__(b)
         self.source, self.size = source, size
         self.warnings: list[tuple[str, Site | None]] = []
-        self.least = self.multiple = 1
+        self.least = self._stride = 1
         self._depth = 0
+
+    @property
+    def multiple(self) -> int:
+        return self._stride
 
     def add_input(self, old: Value, axes: Sequence[int]) -> None:
         places = tuple(AxisFactor(axis, self.source) for axis in axes)
@@ -75,9 +79,10 @@ class Rebuilder(Copier):
     def extent(self, place: AxisFactor) -> Dim:
         """The size of a factor in the new graph."""
         rate = place.rate
-        self.multiple = math.lcm(self.multiple, rate.denominator)
+        self._stride = math.lcm(self._stride, rate.denominator)
         self.least = max(self.least, math.ceil(self.source - (place.extent - 1) / rate))
-        return place.extent + (self.size - self.source) * rate.numerator // rate.denominator
+        growth = (self.size - self.source) * rate.numerator + int(place.slack * rate.denominator)
+        return place.extent + growth // rate.denominator
 
     def dims(self, old: Value, places: Sequence[AxisFactor]) -> Dims:
         dims = list(old.dims or (1,) * len(places))

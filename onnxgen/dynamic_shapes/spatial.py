@@ -1,4 +1,4 @@
-"""Frees the height or width of a convolutional network: the same layers slide over more or less."""
+"""Makes a height or width dynamic: the same layers slide over, or attend to, more or less."""
 
 from __future__ import annotations
 
@@ -6,6 +6,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from fractions import Fraction
 
+from onnxgen.building.builder import Builder
+from onnxgen.dynamic_shapes import ambiguities, size_constants
 from onnxgen.dynamic_shapes.axis_factors import AxisFactor, NotDynamic, Tracked, after_reshape
 from onnxgen.dynamic_shapes.axis_maps import AxisMap
 from onnxgen.dynamic_shapes.rebuild import Rebuilder
@@ -18,36 +20,84 @@ from onnxgen.dynamic_shapes.windows import (
     stride,
     whole_axis,
 )
-from onnxgen.ir.dims import Dims
-from onnxgen.ir.graph import Node, Value
+from onnxgen.ir.dims import Dim, Dims
+from onnxgen.ir.graph import Graph, Node, Value
+from onnxgen.recipes.adaptive_pooling import ADAPTIVE_POOL
 from onnxgen.semantics.evaluation import small_contents
+from onnxgen.semantics.operators import VIEWS
 
 # Their results do not grow with the area. A sum's would, and its 1/n has been folded to a number.
 _STATISTICS = {
-    *("GlobalAveragePool", "GlobalMaxPool", "InstanceNormalization"),
+    *("GlobalAveragePool", "GlobalMaxPool", "InstanceNormalization", "Softmax", ADAPTIVE_POOL),
     *("ReduceMax", "ReduceMean", "ReduceMin"),
 }
 _LARGEST_BLOCK = 8
 
 
 class Spatial(Rebuilder):
+    """Rebuilds a graph for another height or width.
+
+    A stride usually restricts the sizes to a multiple, since the source's padding may have been
+    worked out for its own remainder. If all strides belong to convolutions that provably never
+    pad, as in wav2vec2, any size is allowed.
+    """
+
+    def __init__(self, b: Builder, source: int, size: Dim) -> None:
+        super().__init__(b, source, size)
+        self._has_padded = self._needs_multiple = False
+        self._slacks: dict[tuple[int, Fraction], Fraction] = {}
+
+    @property
+    def multiple(self) -> int:
+        return super().multiple if self._needs_multiple else 1
+
+    def run(self, graph: Graph) -> None:
+        super().run(graph)
+        self.warnings += size_constants.review(graph, self)
+        self.warnings += ambiguities.review(graph, self)
+
+    def extent(self, place: AxisFactor) -> Dim:
+        if self._slacks.setdefault((place.extent, place.rate), place.slack) != place.slack:
+            self._needs_multiple = True  # Two paths would round differently.
+        return super().extent(place)
+
     def crossed(
         self, node: Node, axes: AxisMap, operands: Mapping[int, Tracked], label: int
     ) -> list[AxisFactor]:
         if node.op in _STATISTICS:
             return [place for place in operands[0].places if place.axis == label]
+        if node.op in ("MatMul", "ReduceSum") and any(map(self._is_weighted, node.operands)):
+            return []
         if node.op == "Concat" or axes.inputs[0] != axes.outputs[0]:
             raise NotDynamic("works across that axis")
         place = whole_axis(node[0], operands[0], label)
-        return [grown(node, place, _gain(node, place))]
+        gain = _gain(node, place)
+        result = grown(node, place, gain)
+        self._has_padded |= node.op == "Pad" or any(node.attrs.get("pads", ()))
+        unused = None if self._has_padded or gain >= 1 else _unused_elements(node, place)
+        if unused is not None:
+            result = replace(result, slack=(place.slack + unused) * gain)
+        if (gain != 1 and unused is None) or place not in operands[0].places:
+            self._needs_multiple = True
+        return [result]
+
+    def _is_weighted(self, value: Value) -> bool:
+        """Whether `value` holds attention weights, which make a sum over positions a mean."""
+        if (node := value.node) is None or not self[value].places:
+            return False
+        if node.op == "Softmax":
+            return any(f.axis == value.axis(node.attrs.get("axis", -1)) for f in self[value].places)
+        is_passed_on = node.op in (*VIEWS, "Cast", "Expand", "Identity", "Mul")
+        return is_passed_on and any(map(self._is_weighted, dict.fromkeys(node.operands)))
 
     def moved(self, place: AxisFactor, source: Dims, target: Dims) -> AxisFactor:
-        """A reshape may also cut the axis into small blocks, as space-to-depth does."""
+        """Follow a reshape, which may cut the axis into small blocks as space-to-depth does."""
         found = after_reshape(place, source, target)
         if place.extent == 1:
             if len(source) == len(target) and place in found and target[place.axis] == 1:
                 return place
             raise NotDynamic("drops or moves an axis that has shrunk to 1, and would now grow")
+        self._needs_multiple |= not found
         for block in range(2, _LARGEST_BLOCK + 1):
             if not found and place.extent % block == 0 and place.extent // block > block:
                 blocks = replace(place, extent=place.extent // block, rate=place.rate / block)
@@ -55,14 +105,22 @@ class Spatial(Rebuilder):
         return found[0] if found else super().moved(place, source, target)
 
     def demand(self, old: Value, places: Sequence[AxisFactor]) -> Tracked:
-        """Enlarging one pixel, as after the global pool of a pyramid, is a broadcast."""
+        """Resize a tensor of a fixed size, as in a pyramid, to that of the tensor that it meets."""
         node = old.node
-        if node and node.op == "Resize" and all(
-            size in (1, new) for size, new in zip(node[0].dims, old.dims, strict=True)
-        ) and all(node[0].dims[place.axis] == 1 for place in places):  # fmt: skip
-            dims = self.readable(self.dims(old, places))
-            return Tracked(self.b.expand(self[node[0]].value, dims), tuple(places))
-        return super().demand(old, places)
+        if not node or node.op != "Resize" or self[old].places:
+            return super().demand(old, places)
+        b, x = self.b, self[node[0]].value
+        dims = self.readable(self.dims(old, places))
+        resized = {place.axis for place in places}
+        if all(x.dims[axis] == 1 for axis in resized):
+            kept = [1 if axis in resized else size for axis, size in enumerate(dims)]
+            if all(size in (1, new) for size, new in zip(x.dims, kept, strict=True)):
+                return Tracked(b.expand(x, dims), tuple(places))
+        # With whole factors, all ways to pick the nearest pixel agree, so the source's is unknown.
+        if node.attrs.get("mode") != "linear" or min(resized) < 2 or "axes" in node.attrs:
+            return super().demand(old, places)
+        values = self.append(node, [x, None, None, b.sizes(dims)], [dims])
+        return Tracked(values[0], tuple(places))
 
 
 def _gain(node: Node, place: AxisFactor) -> Fraction:
@@ -87,3 +145,15 @@ def _gain(node: Node, place: AxisFactor) -> Fraction:
             return gain
         raise NotDynamic("resizes that axis by a factor that is not whole")
     raise NotDynamic("works across that axis")
+
+
+def _unused_elements(node: Node, place: AxisFactor) -> int | None:
+    """How many elements a convolution leaves over at the end, if it provably never pads.
+
+    One whose windows tile the axis may have `same` padding, which is 0 at the source's size.
+    """
+    if node.op not in CONVOLUTIONS or "auto_pad" in node.attrs:
+        return None
+    span, hop = reach(node, place.axis), stride(node, place.axis)
+    count, unused = divmod(place.extent - span, hop)
+    return unused if count < (place.extent - 1) // hop else None

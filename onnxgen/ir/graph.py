@@ -203,6 +203,8 @@ class Graph:
         self.sink = Node("Output", [])
         # The names that the user gave to sizes of the inputs.
         self.size_names: dict[Dim, str] = {}
+        # For the sizes of inputs that a stride restricts, the multiple and the remainder.
+        self.size_multiples: dict[Dim, tuple[int, int]] = {}
 
     @property
     def outputs(self) -> list[Value]:

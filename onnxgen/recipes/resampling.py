@@ -35,7 +35,7 @@ def resize(
 
     `linear` may change the last two axes, or the last three of five.
     """
-    if tuple(shape) == x.dims:
+    if tuple(shape) == x.dims and not (b.for_dynamic_shapes and x.rank == 4):
         return x
     # ONNX Runtime interpolates only the spatial axes of an image or a volume.
     if x.rank == 3 and tuple(shape[:2]) == x.dims[:2]:

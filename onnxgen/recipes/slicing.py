@@ -54,6 +54,8 @@ def python_bounds(
     """The bounds that take what Python's `start:stop:step` takes from an axis of `size`."""
     if step == 0:
         raise SourceError("a slice cannot have a stride of 0")
+    if b.for_dynamic_shapes and step == 1 and start in (None, 0) and stop in (None, END):
+        return Bounds()
     if isinstance(size, int) and isinstance(start, int | None) and isinstance(stop, int | None):
         taken = range(size)[start:stop:step]
         if len(taken) < 2:
@@ -75,6 +77,9 @@ def python_bounds(
 def slice_axes(b: Builder, x: Value, bounds: Mapping[int, Bounds]) -> Value:
     """Slice the axes that `bounds` has as keys. Adds no node if nothing is cut off."""
     partial = {axis: cut for axis, cut in bounds.items() if not cut.is_whole(x.dims[axis])}
+    if not partial and b.for_dynamic_shapes and x.rank > 3 and not x.is_constant:
+        # A crop to the image's own size does cut a larger one.
+        partial = {a: cut for a, cut in bounds.items() if a > 1 and cut.stop == x.dims[a] != 1}
     if not partial:
         return x
     steps = [cut.step for cut in partial.values()]

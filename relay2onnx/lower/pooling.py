@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 import math
-from functools import reduce
 
 from irsource.errors import SourceError
 from onnxgen.analysis.affine import value_range
 from onnxgen.building.builder import Builder
 from onnxgen.ir import dims as d
 from onnxgen.ir.dims import Dim
-from onnxgen.ir.dtypes import F16, F32, I64
 from onnxgen.ir.graph import Value
 from onnxgen.recipes import pooling
-from onnxgen.recipes.broadcasting import along
+from onnxgen.recipes.adaptive_pooling import adaptive_pool
 from onnxgen.recipes.windows import Window
 from relay2onnx.attribute_records import AvgPoolAttrs, PoolAttrs
 from relay2onnx.lower.arguments import per_axis
@@ -78,21 +76,6 @@ def _adaptive_sizes(x: Value, output_size: list[int] | None) -> list[Dim]:
     return list(per_axis(output_size, x.rank - 2, "output_size"))
 
 
-def _even_window(x: Value, sizes: list[Dim]) -> Window | None:
-    """The plain window that gives `sizes`, if there is one."""
-    kernel = [d.exact_quotient(have, want) for have, want in zip(x.dims[2:], sizes, strict=True)]
-    whole = [size for size in kernel if isinstance(size, int)]
-    return read_window(whole, whole) if len(whole) == len(kernel) else None
-
-
-def _adaptive_windows(b: Builder, size: Dim, count: Dim) -> tuple[Value, Value]:
-    """Indices `[count, longest]` that repeat each window's last one, and which are no repeats."""
-    scaled = b.unsqueeze(b.Mul(b.arange(count), size), [1])
-    last = b.Div(b.Add(scaled, size - 1), count)
-    indices = b.Add(b.Div(scaled, count), b.arange((size - 1) // count + 2))
-    return b.Min(indices, last), b.LessOrEqual(indices, last)
-
-
 @op("nn.adaptive_max_pool1d", "nn.adaptive_max_pool2d", "nn.adaptive_max_pool3d")
 def adaptive_max_pool(
     b: Builder,
@@ -104,29 +87,8 @@ def adaptive_max_pool(
 ) -> Value:
     image = Image.holding(data, layout)
     x = image.enter(b, data)
-    sizes = _adaptive_sizes(x, output_size)
-    if set(sizes) == {1}:
-        is_native = x.dtype in (F16, F32)
-        x = b.GlobalMaxPool(x) if is_native else b.reduce("ReduceMax", x, range(2, x.rank))
-    elif window := _even_window(x, sizes):
-        x = pooling.max_pool(b, x, window)
-    else:
-        for axis, count in enumerate(sizes, 2):
-            indices, _ = _adaptive_windows(b, x.dims[axis], count)
-            x = b.reduce("ReduceMax", b.Gather(x, indices, axis=axis), [axis + 1], keepdims=False)
-    return _leave(b, image, x, out_layout)
-
-
-def _uneven_average(b: Builder, x: Value, sizes: list[Dim]) -> Value:
-    sums, factors = pooling.summable(b, x), []
-    for axis, count in enumerate(sizes, 2):
-        indices, counted = _adaptive_windows(b, x.dims[axis], count)
-        windows = b.Gather(sums, indices, axis=axis)
-        mask = b.reshape(counted, [*counted.dims, *[1] * (x.rank - 1 - axis)])
-        sums = b.reduce("ReduceSum", b.Where(mask, windows, 0), [axis + 1], keepdims=False)
-        lengths = b.reduce("ReduceSum", b.cast(counted, I64), [1], keepdims=False)
-        factors.append(along(b, lengths, x, axis))
-    return b.cast(b.Div(sums, b.cast(reduce(b.Mul, factors), sums.dtype)), x.dtype)
+    pooled = adaptive_pool(b, x, _adaptive_sizes(x, output_size), is_average=False)
+    return _leave(b, image, pooled, out_layout)
 
 
 @op("nn.adaptive_avg_pool1d", "nn.adaptive_avg_pool2d", "nn.adaptive_avg_pool3d")
@@ -141,16 +103,8 @@ def adaptive_avg_pool(
     image = Image.holding(data, layout)
     x = image.enter(b, data)
     sizes = _adaptive_sizes(x, output_size)
-    if set(sizes) == {1} and x.dtype in (F16, F32):
-        x = b.GlobalAveragePool(x)
-    elif set(sizes) == {1}:
-        sums = b.reduce("ReduceSum", pooling.summable(b, x), range(2, x.rank))
-        x = b.cast(b.Div(sums, d.product(x.dims[2:])), x.dtype)
-    elif window := _even_window(x, sizes):
-        x = pooling.average_pool(b, x, window, largest=_largest(x))
-    else:
-        x = _uneven_average(b, x, sizes)
-    return _leave(b, image, x, out_layout)
+    pooled = adaptive_pool(b, x, sizes, is_average=True, largest=_largest(x))
+    return _leave(b, image, pooled, out_layout)
 
 
 @op("nn.global_max_pool2d")

@@ -4,6 +4,7 @@ import json
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 from numpy.testing import assert_allclose
 
@@ -22,7 +23,7 @@ tensor<fp32, [1, 2]> y = reshape(x = total, shape = {literal([1, 2])});""",
 )
 FLAGS = ["--input-shape", "x=batch,length,2", "--input-shape", "mask=batch,length"]
 IMAGE = """def @main(%x: Tensor[(1, 1, 8, 8), float32]) {
-  %0 = nn.max_pool2d(%x, pool_size=[2, 2], strides=[2, 2]);
+  %0 = nn.max_pool2d(%x, pool_size=[3, 3], strides=[2, 2], padding=[1, 1]);
   %1 = nn.upsampling(%0, scale_h=2f, scale_w=2f);
   subtract(%1, %x)
 }"""
@@ -113,6 +114,25 @@ def test_an_image_must_keep_to_the_stride_and_is_verified_at_the_sources_size():
     assert "cannot say what it gives for 10" in result.err
 
 
+def test_a_size_that_is_no_multiple_fails_in_plain_onnx_runtime():
+    ir2onnx.convert(saved("m.relay", IMAGE), "m.onnx", input_shape={"x": "1,1,height,width"})
+    with pytest.raises(Exception, match="axis 3 of x must be a multiple of 2"):
+        onnxruntime.InferenceSession("m.onnx").run(None, {"x": np.ones((1, 1, 4, 5), np.float32)})
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        'image.resize2d(%x, size=[8, 8], method="linear")',
+        "strided_slice(%x, begin=[0, 0], end=[8, 8], strides=[1, 1], axes=[2, 3])",
+    ],
+)
+def test_a_layer_that_is_idle_at_the_sources_size_is_warned_of_at_its_line(call):
+    source = saved("m.relay", f"def @main(%x: Tensor[(1, 1, 8, 8), float32]) {{\n{call}\n}}")
+    result = invoke("convert", source, "--input-shape", "x=1,1,height,width")
+    assert result.err.count("m.relay:2:1: warning") == 1 and "to a fixed size" in result.err
+
+
 def test_inspect_prints_the_flags():
     assert " ".join(FLAGS) in invoke("inspect", saved("m.mil", POOLED)).out
     found = ir2onnx.inspect(saved("m.relay", IMAGE))["freeable"]
@@ -145,3 +165,39 @@ def test_a_name_ties_flexible_sizes():
     text = "def @main(%x: Tensor[(?, 2), float32], %y: Tensor[(?, 2), float32]) { add(%x, %y) }"
     model = ir2onnx.convert(saved("m.relay", text), input_shape={"x": "n,2", "%y": "n,2"})
     assert model.graph.output[0].type.tensor_type.shape.dim[0].dim_param == "n"
+
+
+@pytest.mark.parametrize(("kind", "reduce"), [("avg", np.mean), ("max", np.max)])
+def test_an_adaptive_pool_is_computed_at_each_size(kind, reduce):
+    text = f"""def @main(%x: Tensor[(1, 1, 6, 6), float32]) {{
+      nn.adaptive_{kind}_pool2d(%x, output_size=[2, 3])
+    }}"""
+    session = ir2onnx.load(saved("m.relay", text), input_shape={"x": "batch,1,height,width"})
+    x = np.random.default_rng(0).random((2, 1, 5, 7), np.float32)
+    rows, columns = [(0, 3), (2, 5)], [(0, 3), (2, 5), (4, 7)]
+    bins = [[reduce(x[:, 0, a:b, c:d], (1, 2)) for c, d in columns] for a, b in rows]
+    assert_allclose(session(x)["output_0"][:, 0], np.moveaxis(bins, -1, 0), rtol=1e-6)
+
+
+def test_a_pyramid_of_adaptive_pools_is_resized_to_each_size():
+    def text(height, width):
+        return f"""def @main(%x: Tensor[(1, 2, {height}, {width}), float32]) {{
+          %0 = nn.adaptive_avg_pool2d(%x, output_size=[3, 3]);
+          %1 = image.resize2d(%0, size=[{height}, {width}], method="linear");
+          add(%x, %1)
+        }}"""
+
+    x = np.random.default_rng(0).random((1, 2, 7, 10), np.float32)
+    session = ir2onnx.load(saved("m.relay", text(12, 12)), input_shape={"x": "1,2,height,width"})
+    expected = ir2onnx.load(saved("other.relay", text(7, 10)), "reference")(x)
+    assert_allclose(session(x)["output_0"], expected["output_0"], rtol=1e-5)
+
+
+def test_an_image_without_a_batch_axis_is_not_taken_for_a_sequence():
+    text = """def @main(%x: Tensor[(1, 4, 4), float32]) {
+      %0 = expand_dims(%x, axis=0);
+      nn.max_pool2d(%0, pool_size=[2, 2], padding=[0, 0, 1, 1])
+    }"""
+    session = ir2onnx.load(saved("m.relay", text), input_shape={"x": (1, 2, 5)})
+    found = session(np.float32([[[1, 5, 2, 0, 3], [4, 0, 1, 0, 0]]]))["output_0"]
+    assert found.tolist() == [[[[5, 5, 2, 3, 3], [4, 1, 1, 0, 0]]]]

@@ -22,6 +22,7 @@ def freed(function, examples, pinned=None, options=None, **sizes):
     outputs, found = free_sizes(b, {f"y{i}": y for i, y in enumerate(results)}, wanted, {})
     model = Model(b, outputs, **options or {})
     model.sizes = {size.name: size for size in found}
+    model.warnings = [warning.message for warning in b.diagnostics.warnings]
     return model
 
 

@@ -1,4 +1,4 @@
-"""A frozen text encoder, one padded text at a time, against the same model with its sizes freed.
+"""A frozen text encoder, one padded text at a time, against the same model with dynamic sizes.
 
     python -m benchmarks.dynamic_shapes MiniLM.mlpackage --texts 32 --tokens 24
 
@@ -32,7 +32,7 @@ def main() -> None:
     arguments = parser.parse_args()
     fixed = ir2onnx.load(arguments.source, threads=1)
     shapes = dict.fromkeys(fixed.inputs, "batch,length")
-    freed = ir2onnx.load(arguments.source, threads=1, input_shape=shapes)
+    dynamic = ir2onnx.load(arguments.source, threads=1, input_shape=shapes)
     batch = dict.fromkeys(fixed.inputs, np.ones((arguments.texts, arguments.tokens), np.int32))
     padded = {
         name: np.pad(batch[name][:1], [(0, 0), (0, (port.shape[1] or 0) - arguments.tokens)])
@@ -40,10 +40,10 @@ def main() -> None:
     }
     ratios = [
         seconds(lambda: [fixed(padded) for _ in range(arguments.texts)])
-        / seconds(lambda: freed(batch))
+        / seconds(lambda: dynamic(batch))
         for _ in range(arguments.rounds)
     ]
-    print(f"freed, it is {median(ratios):.1f} times as fast")
+    print(f"with dynamic sizes, it is {median(ratios):.1f} times as fast")
 
 
 if __name__ == "__main__":

@@ -155,7 +155,7 @@ def convert_source(
         random_weights=source.has_random_weights,
         inputs=[_described(value) for value in graph.input],
         outputs=[_described(value) for value in graph.output],
-        sizes=source.freed.described() if source.freed else [],
+        sizes=source.dynamic.described() if source.dynamic else [],
         fusions=dict(compiled.fusions),
         weights=asdict(compiled.packing),
         hints=[*speed_hints(compiled), *cache_hints(program, compiled, options)],

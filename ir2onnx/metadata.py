@@ -51,7 +51,7 @@ def describe_port(port: Port) -> dict[str, Any]:
         "default_value": default if default is None or math.isfinite(default) else str(default),
         "color": port.color,
         "description": port.description or None,
-        "free_axes": [_stated(asdict(axis)) for axis in port.free] or None,
+        "free_axes": [_stated(asdict(axis)) for axis in port.dynamic_axes] or None,
     }
     return _stated(facts)
 
@@ -164,9 +164,9 @@ def _options(document: Mapping[str, Any], interface: Interface) -> dict[str, Any
         **document.get("options", {}),
         **{key: document[key] for key in ("function", "target", "precision")},
     }
-    shapes = {port.name: list[Size](port.shape) for port in interface.inputs if port.free}
+    shapes = {port.name: list[Size](port.shape) for port in interface.inputs if port.dynamic_axes}
     for port in interface.inputs:
-        for axis in port.free:
+        for axis in port.dynamic_axes:
             shapes[port.name][axis.axis] = port.shape[axis.axis] or axis.name
     return options | ({"input_shape": shapes} if shapes else {})
 
@@ -185,7 +185,9 @@ def _with_facts(port: Port, facts: Mapping[str, Any]) -> Port:
         kind=facts.get("kind", "tensor"),
         color=facts.get("color"),
         description=str(facts.get("description", "")),
-        free=tuple(_free_axis(entry, len(port.shape)) for entry in facts.get("free_axes", ())),
+        dynamic_axes=tuple(
+            _dynamic_axis(entry, len(port.shape)) for entry in facts.get("free_axes", ())
+        ),
     )
     if "default_shape" in facts:
         port = replace(port, default_shape=shape(facts["default_shape"]))
@@ -200,7 +202,7 @@ def _with_facts(port: Port, facts: Mapping[str, Any]) -> Port:
     return port
 
 
-def _free_axis(entry: Mapping[str, Any], rank: int) -> DynamicAxis:
+def _dynamic_axis(entry: Mapping[str, Any], rank: int) -> DynamicAxis:
     source, padding = entry.get("source_size"), entry.get("padding")
     return DynamicAxis(
         range(rank)[entry["axis"]],

@@ -1,4 +1,4 @@
-"""The sizes that `--input-shape` names or frees."""
+"""The dimensions that `--input-shape` names or makes dynamic."""
 
 from __future__ import annotations
 
@@ -24,7 +24,8 @@ _LARGEST_SIZE = 2**63 - 1
 class DynamicAxis:
     """An axis of an input whose size no longer is, or need not be, `source_size`.
 
-    Axes with one `name` have one size, which differs from `source_size` by a multiple of `step`.
+    Axes with one `name` have one size, which differs from `source_size` by a multiple of `step`,
+    as the metadata calls it.
     A shorter length stands for the source's input filled up with `padding`.
     """
 
@@ -36,9 +37,9 @@ class DynamicAxis:
     padding: float | None = None
 
 
-def step_text(source_size: int, step: int) -> str:
-    rest = source_size % step
-    return f"a multiple of {step}" + (f" plus {rest}" if rest else "")
+def multiple_text(source_size: int, multiple: int) -> str:
+    rest = source_size % multiple
+    return f"a multiple of {multiple}" + (f" plus {rest}" if rest else "")
 
 
 def parse_shape(name: str, shape: object) -> tuple[Size, ...]:
@@ -81,7 +82,7 @@ def lost_shape(given: Sequence[Size]) -> tuple[int, ...]:
     """A source that has lost its types is taken to have had a batch of 1."""
     if not all(isinstance(size, int) for size in given[1:]):
         raise SourceError(
-            "the source has lost this input's shape, so only its first axis can be free",
+            "the source has lost this input's shape, so only its first axis can be dynamic",
             hint="give the other sizes as numbers",
         )
     return tuple(size if isinstance(size, int) else 1 for size in given)
@@ -92,7 +93,7 @@ def shape_to_read(
 ) -> tuple[int | None, ...]:
     """The shape with which a reader takes an input, whose type may be lost.
 
-    A number pins a flexible size. A fixed size stays, as it is freed only after lowering.
+    A number makes a flexible size static. A static size stays, and changes only after lowering.
     """
     if declared is None:
         return lost_shape(given)

@@ -42,8 +42,8 @@ class Port:
     entry i of one input goes with entry i of the others. `default_value` fills an optional input.
     With `has_initializer` the ONNX model holds that default, so any runtime may leave it out.
     A `state` named NAME also has the output NAME_out. The kind `weight` marks a missing weight
-    that `--missing-weights inputs` turned into an input. `free` has the axes that `--input-shape`
-    named or freed.
+    that `--missing-weights inputs` turned into an input. `dynamic_axes` are those that
+    `--input-shape` named or made dynamic.
     """
 
     name: str
@@ -56,7 +56,7 @@ class Port:
     default_value: float | None = None
     color: Literal["RGB", "BGR", "BGRA", "GRAYSCALE"] | None = None
     description: str = ""
-    free: tuple[DynamicAxis, ...] = ()
+    dynamic_axes: tuple[DynamicAxis, ...] = ()
     has_initializer: bool = False
 
 

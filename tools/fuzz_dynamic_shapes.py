@@ -1,4 +1,4 @@
-"""Free the sizes of more random programs: python -m tools.fuzz_dynamic_shapes 1000 500"""
+"""Make more random programs dynamic: python -m tools.fuzz_dynamic_shapes 1000 500"""
 
 from __future__ import annotations
 
@@ -9,14 +9,14 @@ from collections import Counter
 from pathlib import Path
 
 from tests.support.agreement import FORMATS
-from tests.support.dynamic_programs import KINDS, FreedCase
+from tests.support.dynamic_programs import KINDS, DynamicCase
 
 
 def verdict(seed: int, kind: str) -> str:
     source_format = FORMATS[seed % len(FORMATS)]
     with tempfile.TemporaryDirectory() as folder:
         try:
-            case = FreedCase(seed, source_format, kind, Path(folder))
+            case = DynamicCase(seed, source_format, kind, Path(folder))
             case.check()
         except Exception as error:
             print(f"{kind} {seed}: {type(error).__name__}: {str(error)[:300]}", flush=True)

@@ -53,7 +53,7 @@ _SOURCE_FLAGS = (
         metavar="NAME=1x80x3000",
         multiple=True,
         callback=_pairs,
-        help="Set sizes by number, or free them by name: NAME=batch,80,3000. Repeatable.",
+        help="Set sizes by number, or dynamic by name: NAME=batch,80,3000. Repeatable.",
     ),
     click.option(
         "--function",

@@ -12,7 +12,7 @@ import click
 from ir2onnx.commands.explain import explained
 from ir2onnx.commands.flags import path, source_flags
 from ir2onnx.commands.reporting import Outcome, Reporter
-from ir2onnx.commands.sizes_text import freeing_flags, size_text
+from ir2onnx.commands.sizes_text import input_shape_flags, size_text
 from ir2onnx.formatting import bytes_text, counted, names_text, shape_text, table
 from ir2onnx.options import Settings
 
@@ -67,7 +67,7 @@ def _summary(report: Mapping[str, Any]) -> list[str]:
         ),
         *_section("about", table(report["about"].items())),
         *_section("inputs", table(map(_input_row, report["inputs"]))),
-        *_section("sizes that can be freed", _freeable(report)),
+        *_section("sizes that can be dynamic", _candidates(report)),
         *_section(
             "outputs", table((o["name"], o.get("description", "")) for o in report["outputs"])
         ),
@@ -90,10 +90,10 @@ def _in_memory(form: Mapping[str, Any]) -> str:
     return "expanded at load, except in an embedding" * is_compressed
 
 
-def _freeable(report: Mapping[str, Any]) -> list[str]:
+def _candidates(report: Mapping[str, Any]) -> list[str]:
     sizes = report["freeable"]
     rows = table((size["name"], size_text(size)) for size in sizes)
-    return [*rows, f"  {freeing_flags(sizes, report['inputs'])}"] if sizes else []
+    return [*rows, f"  {input_shape_flags(sizes, report['inputs'])}"] if sizes else []
 
 
 def _section(title: str, lines: list[str], wanted: bool = True) -> list[str]:

@@ -77,10 +77,10 @@ class Sampler:
         if _MASK.search(port.name) and shape:
             # Sound whether the model multiplies by it, selects with it or adds it.
             # At a shorter length, only real tokens are promised the source's results.
-            lengths = (free for free in port.free if free.kind == "length")
-            is_short = any(shape[free.axis] != free.source_size for free in lengths)
+            lengths = (dynamic for dynamic in port.dynamic_axes if dynamic.kind == "length")
+            is_short = any(shape[dynamic.axis] != dynamic.source_size for dynamic in lengths)
             kept = np.arange(shape[-1]) < math.ceil(shape[-1] * (1 if is_short else 0.75))
-            padding = next((free.padding for free in port.free if free.padding), 0)
+            padding = next((dynamic.padding for dynamic in port.dynamic_axes if dynamic.padding), 0)
             return np.broadcast_to(np.where(kept, 0, padding) if padding else kept, shape)
         if _POSITION.search(port.name) and shape and (limits.below or port.dtype.kind in "iu"):
             return np.broadcast_to(np.arange(shape[-1]) % (limits.below or shape[-1] or 1), shape)
@@ -124,21 +124,25 @@ def _tied(ports: Sequence[Port], variant: int) -> Shapes:
     shapes = {}
     for port in ports:
         shape = list(_shape(port, variant))
-        for free in port.free:
-            size = _freed_size(port, free, variant) if free.source_size else shape[free.axis]
-            shape[free.axis] = named.setdefault(free.name, size)
+        for dynamic in port.dynamic_axes:
+            size = (
+                _dynamic_size(port, dynamic, variant)
+                if dynamic.source_size
+                else shape[dynamic.axis]
+            )
+            shape[dynamic.axis] = named.setdefault(dynamic.name, size)
         shapes[port.name] = tuple(shape)
     return shapes
 
 
-def _freed_size(port: Port, free: DynamicAxis, variant: int) -> int:
+def _dynamic_size(port: Port, dynamic: DynamicAxis, variant: int) -> int:
     """The source's size first. An image keeps it while the other sizes change, to be checkable."""
-    source = free.source_size or 1
+    source = dynamic.source_size or 1
     sizes = {
         "batch": (source, source + 1 if source < 4 else 3, 1 if source > 1 else 3),
         "length": (source, source // 2 + 1, source // 4),
-    }.get(free.kind, (source, source, source + free.step))
-    return allowed_size(port, free.axis, sizes[variant])
+    }.get(dynamic.kind, (source, source, source + dynamic.step))
+    return allowed_size(port, dynamic.axis, sizes[variant])
 
 
 def _shape(port: Port, variant: int) -> tuple[int, ...]:

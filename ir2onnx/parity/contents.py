@@ -57,7 +57,7 @@ def _facts(source: Interface, model: Interface) -> Iterator[tuple[str, Any, Any]
     for port in model.inputs:
         keys = ["kind", "color", "default_value"]
         # --input-shape changes what is allowed.
-        if None in port.shape and (port.shape, port.free) == (ports[port.name].shape, ()):
+        if None in port.shape and (port.shape, port.dynamic_axes) == (ports[port.name].shape, ()):
             keys += ["ranges", "enumerated_shapes"]
         stated, original = describe_port(port), describe_port(ports[port.name])
         for key in keys:

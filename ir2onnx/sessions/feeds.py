@@ -9,7 +9,7 @@ import numpy as np
 
 from ir2onnx.formatting import names_text, shape_text
 from irsource.arrays import Array
-from irsource.dynamic_dims import Size, step_text
+from irsource.dynamic_dims import Size, multiple_text
 from irsource.errors import Diagnostics, SourceError, suggest
 from irsource.frontend import Interface, Port
 
@@ -42,12 +42,13 @@ def named_sizes(ports: Sequence[Port], feeds: Mapping[str, Array]) -> dict[str, 
     """The sizes that `--input-shape` named. Each must be the same wherever it occurs."""
     found: dict[str, tuple[int, str]] = {}
     for port in ports:
-        for free in port.free if port.name in feeds else ():
-            size = feeds[port.name].shape[free.axis]
-            first, other = found.setdefault(free.name, (size, port.name))
+        for dynamic in port.dynamic_axes if port.name in feeds else ():
+            size = feeds[port.name].shape[dynamic.axis]
+            first, other = found.setdefault(dynamic.name, (size, port.name))
             if size != first:
                 raise SourceError(
-                    f"the size `{free.name}` is {first} in `{other}`, but {size} in `{port.name}`",
+                    f"the size `{dynamic.name}` is {first} in `{other}`, "
+                    f"but {size} in `{port.name}`",
                     hint="a state keeps its batch until the session is reset"
                     if port.kind == "state"
                     else None,
@@ -61,14 +62,14 @@ def port_named(ports: Mapping[str, Port], name: str) -> Port:
     return ports[name]
 
 
-def pinned(interface: Interface, shapes: Mapping[str, tuple[Size, ...]]) -> Interface:
+def with_static_shapes(interface: Interface, shapes: Mapping[str, tuple[Size, ...]]) -> Interface:
     """Fix flexible sizes of a model that is already converted."""
     ports = {port.name: port for port in interface.inputs}
     for name, given in shapes.items():
         shape = tuple(size for size in given if isinstance(size, int))
         if shape != given:
             raise SourceError(
-                f"--input-shape cannot free a size of `{name}`, as the model is already converted",
+                f"--input-shape cannot make `{name}` dynamic, as the model is already converted",
                 hint="give numbers, or give the source instead",
             )
         _check_shape(port_named(ports, name), shape)
@@ -80,15 +81,15 @@ def allowed_size(port: Port, axis: int, size: int) -> int:
     """The size nearest to `size` that an axis may have."""
     fixed = port.shape[axis]
     low, high = port.ranges[axis] if port.ranges else (1, None)
-    step = next((free.step for free in port.free if free.axis == axis), 1)
+    step = next((dynamic.step for dynamic in port.dynamic_axes if dynamic.axis == axis), 1)
     size = max(low + round((size - low) / step) * step, low, 1)
     return min(size, high or size) if fixed is None else fixed
 
 
 def filled(port: Port, value: float, named: Mapping[str, int] | None = None) -> Array:
     usual = list(port.default_shape or [1] * len(port.shape))
-    for free in port.free:
-        usual[free.axis] = (named or {}).get(free.name, usual[free.axis])
+    for dynamic in port.dynamic_axes:
+        usual[dynamic.axis] = (named or {}).get(dynamic.name, usual[dynamic.axis])
     shape = [allowed_size(port, axis, size) for axis, size in enumerate(usual)]
     return np.full(shape, value, port.dtype)
 
@@ -135,11 +136,11 @@ def _check_shape(port: Port, shape: tuple[int, ...]) -> None:
         if port.shape[axis] is None and (size < low or (high is not None and size > high)):
             allowed = f"at least {low}" if high is None else f"from {low} to {high}"
             raise SourceError(f"{found}, but the size of axis {axis} must be {allowed}")
-    for free in port.free:
-        if free.source_size and (shape[free.axis] - free.source_size) % free.step:
-            allowed = step_text(free.source_size, free.step)
+    for dynamic in port.dynamic_axes:
+        if dynamic.source_size and (shape[dynamic.axis] - dynamic.source_size) % dynamic.step:
+            allowed = multiple_text(dynamic.source_size, dynamic.step)
             raise SourceError(
-                f"{found}, but the size of axis {free.axis} must be {allowed}",
+                f"{found}, but the size of axis {dynamic.axis} must be {allowed}",
                 hint="pad, crop or resize the input",
             )
 

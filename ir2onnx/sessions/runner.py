@@ -17,7 +17,7 @@ from ir2onnx.options import SessionOptions, Settings
 from ir2onnx.progress import Progress, silent
 from ir2onnx.sessions.data_file_check import check_loaded_pair, check_pair
 from ir2onnx.sessions.engine import Engine, HostEngine
-from ir2onnx.sessions.feeds import checked_feeds, filled, pinned, zero_states
+from ir2onnx.sessions.feeds import checked_feeds, filled, with_static_shapes, zero_states
 from ir2onnx.sources.frontends import OpenSource, read_located
 from ir2onnx.sources.locate import locate
 from irsource.arrays import Array
@@ -207,7 +207,7 @@ def open_runner(
         if located.format == "onnx" and options.provider != "reference":
             settings.refuse_for_onnx(path)
             runner = onnx_runner(located.path, options, diagnostics)
-            runner.interface = pinned(runner.interface, settings.read.input_shape)
+            runner.interface = with_static_shapes(runner.interface, settings.read.input_shape)
             yield runner
             return
         source = read_located(path, located, settings.read_options(), diagnostics)

@@ -1,4 +1,4 @@
-"""What a freed model should give, from the unchanged source: row by row, and on padded input."""
+"""Interprets the static source for a dynamic model's inputs: row by row, and on padded input."""
 
 from __future__ import annotations
 
@@ -18,12 +18,12 @@ Arrays = Mapping[str, Array]
 Run = Callable[[Arrays], dict[str, Array]]
 
 
-def interpret_freed(run: Run, sizes: Sequence[DynamicDim], inputs: Arrays) -> dict[str, Array]:
-    """`run` interprets the source. `sizes` are in the order in which they were freed."""
+def interpret_dynamic(run: Run, sizes: Sequence[DynamicDim], inputs: Arrays) -> dict[str, Array]:
+    """The outputs for `inputs`. `run` interprets the source, and `sizes` are in rebuild order."""
     if not sizes:
         return run(inputs)
     *earlier, size = sizes
-    inner = partial(interpret_freed, run, earlier)
+    inner = partial(interpret_dynamic, run, earlier)
     name, axis = size.axes[0]
     count = inputs[name].shape[axis]
     if size.kind == "batch" and (count != size.source or count == 1):
@@ -40,14 +40,14 @@ def interpret_freed(run: Run, sizes: Sequence[DynamicDim], inputs: Arrays) -> di
 
 
 def _by_rows(run: Run, size: DynamicDim, inputs: Arrays, count: int) -> dict[str, Array]:
-    """A source with several rows is given copies of one."""
+    """Run each row alone. A source with several rows is given copies of it."""
     rows = []
     for row in range(count):
         alone = {name: inputs[name].take([row] * size.source, axis) for name, axis in size.axes}
         rows.append(run({**inputs, **alone}))
     return {
-        name: _joined([row[name] for row in rows], places[0]) if places else rows[0][name]
-        for name, places in size.outputs.items()
+        name: _joined([row[name] for row in rows], factors[0]) if factors else rows[0][name]
+        for name, factors in size.outputs.items()
     }
 
 
@@ -57,26 +57,26 @@ def _padded(run: Run, size: DynamicDim, inputs: Arrays, count: int) -> dict[str,
         widths = [(0, missing * (index == axis)) for index in range(padded[name].ndim)]
         padded[name] = np.pad(padded[name], widths, constant_values=size.padding[name])
     outputs = run(padded)
-    for name, places in size.outputs.items():
-        for place in sorted(places, key=lambda place: -place.outer):
-            kept = range(place.extent - missing)
-            parts = _apart(outputs[name], place)
-            outputs[name] = _merged(parts.take(kept, place.axis + 1), place)
+    for name, factors in size.outputs.items():
+        for factor in sorted(factors, key=lambda factor: -factor.outer):
+            kept = range(factor.extent - missing)
+            parts = _apart(outputs[name], factor)
+            outputs[name] = _merged(parts.take(kept, factor.axis + 1), factor)
     return outputs
 
 
-def _joined(rows: Sequence[Array], place: OutputAxis) -> Array:
-    if place.is_new:
+def _joined(rows: Sequence[Array], factor: OutputAxis) -> Array:
+    if factor.is_new:
         return np.stack(rows)
-    firsts = [_apart(row, place).take([0], place.axis + 1) for row in rows]
-    return _merged(np.concatenate(firsts, place.axis + 1), place)
+    firsts = [_apart(row, factor).take([0], factor.axis + 1) for row in rows]
+    return _merged(np.concatenate(firsts, factor.axis + 1), factor)
 
 
-def _apart(array: Array, place: OutputAxis) -> Array:
-    inner = place.inner if place.outer == -1 else -1
-    before, after = array.shape[: place.axis], array.shape[place.axis + 1 :]
-    return array.reshape(*before, place.outer, place.extent, inner, *after)
+def _apart(array: Array, factor: OutputAxis) -> Array:
+    inner = factor.inner if factor.outer == -1 else -1
+    before, after = array.shape[: factor.axis], array.shape[factor.axis + 1 :]
+    return array.reshape(*before, factor.outer, factor.extent, inner, *after)
 
 
-def _merged(array: Array, place: OutputAxis) -> Array:
-    return array.reshape(*array.shape[: place.axis], -1, *array.shape[place.axis + 3 :])
+def _merged(array: Array, factor: OutputAxis) -> Array:
+    return array.reshape(*array.shape[: factor.axis], -1, *array.shape[factor.axis + 3 :])

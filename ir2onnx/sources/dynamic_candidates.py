@@ -1,4 +1,4 @@
-"""Which fixed sizes of a source could be freed, for `inspect`."""
+"""Finds the static dimensions of a source that could be dynamic."""
 
 from __future__ import annotations
 
@@ -19,8 +19,8 @@ _MOST_INPUTS = 8
 _SPATIAL_NAMES = {1: ["width"], 2: ["height", "width"], 3: ["depth", "height", "width"]}
 
 
-def freeable_sizes(source: OpenSource) -> list[dict[str, Any]]:
-    """Each is tried alone. A source that cannot be lowered as it is has none."""
+def dynamic_candidates(source: OpenSource) -> list[dict[str, Any]]:
+    """The dimensions that could be dynamic, each tried alone. None if the source does not lower."""
     b = Builder()
     b.for_dynamic_shapes = True
     try:

@@ -1,4 +1,4 @@
-"""A source seen with the sizes that `--input-shape` names or frees."""
+"""A source seen with the dimensions that `--input-shape` names or makes dynamic."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from irsource.dynamic_dims import DynamicAxis, Size
 from irsource.errors import Diagnostics, SourceError
 from irsource.frontend import Interface, Port, Program, state_output
 from onnxgen.building.builder import Builder
-from onnxgen.dynamic_shapes.driver import DynamicDim, free_sizes
+from onnxgen.dynamic_shapes.driver import DynamicDim, make_dynamic
 from onnxgen.ir.graph import Value
 
 Axis = tuple[str, int]
@@ -20,20 +20,23 @@ Lower = Callable[[Builder], dict[str, Value]]
 
 
 @dataclass(frozen=True)
-class Freed:
-    """`program` is the source as written. `names` are for the axes that it leaves flexible."""
+class DynamicProgram:
+    """A program with its dynamic dimensions.
+
+    `program` is the source as written. `names` are for the axes that it leaves flexible itself.
+    """
 
     program: Program
     sizes: Sequence[DynamicDim]
     names: Mapping[Axis, str | int]
 
     def lower(self, lower: Lower, b: Builder) -> tuple[dict[str, Value], list[DynamicDim]]:
-        """Lower at the source's sizes, which checks the declared types, and then free them."""
+        """Lower at the source's sizes, which checks the declared types, and then rebuild."""
         b.input_sizes = {**b.input_sizes, **self.names}
         b.for_dynamic_shapes = bool(self.sizes)
         outputs = lower(b)
         b.diagnostics.raise_errors()
-        return free_sizes(b, outputs, self.sizes, state_inputs(self.program.interface))
+        return make_dynamic(b, outputs, self.sizes, state_inputs(self.program.interface))
 
     def described(self) -> list[dict[str, Any]]:
         return [describe_size(size) for size in self.sizes if size.static is None]
@@ -46,24 +49,24 @@ class Freed:
     def interface(self) -> Interface:
         """The program's interface, with the inputs that the converted model has."""
         interface = self.program.interface
-        ports = tuple(_freed_port(port, self.sizes, self.names) for port in interface.inputs)
+        ports = tuple(_dynamic_port(port, self.sizes, self.names) for port in interface.inputs)
         return replace(interface, inputs=ports)
 
 
-def find_freed(
+def find_dynamic(
     program: Program, lower: Lower, shapes: Mapping[str, Sequence[Size]], diagnostics: Diagnostics
-) -> Freed:
-    freed = Freed(program, *_requests(program.interface.inputs, shapes))
-    if not freed.sizes:
-        return freed
-    freed = replace(freed, sizes=freed.lower(lower, Builder())[1])
-    for size in freed.sizes:
+) -> DynamicProgram:
+    dynamic = DynamicProgram(program, *_requests(program.interface.inputs, shapes))
+    if not dynamic.sizes:
+        return dynamic
+    dynamic = replace(dynamic, sizes=dynamic.lower(lower, Builder())[1])
+    for size in dynamic.sizes:
         if size.is_surprising:
             diagnostics.warn(
                 f"{size.subject} is taken as a batch: the source runs on each slice of it alone",
                 hint="if that is meant, call it `batch`",
             )
-    return freed
+    return dynamic
 
 
 def describe_size(size: DynamicDim) -> dict[str, Any]:
@@ -74,7 +77,7 @@ def describe_size(size: DynamicDim) -> dict[str, Any]:
         "source_size": size.source,
         "least": size.least,
         "most": size.most,
-        "step": size.step,
+        "step": size.multiple,
         "padding": dict(size.padding),
         "row_by_row": size.row_by_row,
     }
@@ -87,7 +90,7 @@ def state_inputs(interface: Interface) -> dict[str, str]:
 def _requests(
     ports: Sequence[Port], shapes: Mapping[str, Sequence[Size]]
 ) -> tuple[list[DynamicDim], dict[Axis, str | int]]:
-    """The sizes to free, and for flexible axes their names, or the number to lower them with."""
+    """The dimensions asked for, and for flexible axes a name or the number to lower them with."""
     groups: dict[object, list[tuple[Port, int]]] = {}
     for port in ports:
         given = shapes.get(port.name, ())
@@ -120,22 +123,24 @@ def _requests(
     return sizes, names
 
 
-def _freed_port(port: Port, sizes: Sequence[DynamicDim], names: Mapping[Axis, str | int]) -> Port:
+def _dynamic_port(port: Port, sizes: Sequence[DynamicDim], names: Mapping[Axis, str | int]) -> Port:
     shape, usual = list(port.shape), list(port.default_shape or port.shape)
     ranges = list(port.ranges or ((n, n) if n is not None else (1, None) for n in shape))
     named = ((axis, names.get((port.name, axis))) for axis in range(len(shape)))
-    free = [DynamicAxis(axis, name, "flexible") for axis, name in named if isinstance(name, str)]
-    flexible = len(free)
+    axes = [DynamicAxis(axis, name, "flexible") for axis, name in named if isinstance(name, str)]
+    flexible = len(axes)
     for size in sizes:
         for axis in (axis for name, axis in size.axes if name == port.name):
             padding = size.padding.get(port.name)
-            free.append(
-                DynamicAxis(axis, size.name, size.kind or "batch", size.source, size.step, padding)
+            axes.append(
+                DynamicAxis(
+                    axis, size.name, size.kind or "batch", size.source, size.multiple, padding
+                )
             )
             shape[axis], usual[axis] = size.static, size.static or size.source
             ranges[axis] = (size.static or size.least, size.static or size.most)
-    port = replace(port, free=tuple(sorted(free, key=lambda found: found.axis)))
-    if len(free) == flexible:
+    port = replace(port, dynamic_axes=tuple(sorted(axes, key=lambda found: found.axis)))
+    if len(axes) == flexible:
         return port
     if None not in shape:
         return replace(port, shape=tuple(shape))

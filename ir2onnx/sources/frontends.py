@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ir2onnx.sources.by_rows import interpret_freed
+from ir2onnx.sources.by_rows import interpret_dynamic
 from ir2onnx.sources.locate import Located, locate
 from irsource.archive import without_scratch_folders
 from irsource.arrays import Array
@@ -19,7 +19,7 @@ from irsource.gc_tuning import rare_collections
 from onnxgen.frontend import Frontend
 
 if TYPE_CHECKING:
-    from ir2onnx.sources.dynamic_dims import Freed
+    from ir2onnx.sources.dynamic_dims import DynamicProgram
     from onnxgen.building.builder import Builder
     from onnxgen.ir.graph import Value
 
@@ -31,12 +31,12 @@ class OpenSource:
     frontend: Frontend[Any]
     program: Program
     files: tuple[Path, ...]
-    freed: Freed | None = None
+    dynamic: DynamicProgram | None = None
 
     @property
     def interface(self) -> Interface:
         """The converted model's interface. The program's own lacks the dynamic dimensions."""
-        return self.freed.interface if self.freed else self.program.interface
+        return self.dynamic.interface if self.dynamic else self.program.interface
 
     @property
     def has_random_weights(self) -> bool:
@@ -45,7 +45,7 @@ class OpenSource:
     @rare_collections()
     def lower(self, builder: Builder) -> dict[str, Value]:
         lower = partial(self.frontend.lowering().lower, self.program)
-        return self.freed.lower(lower, builder)[0] if self.freed else lower(builder)
+        return self.dynamic.lower(lower, builder)[0] if self.dynamic else lower(builder)
 
     def interpret(
         self,
@@ -62,7 +62,7 @@ class OpenSource:
             observe=observe,
             true_half=true_half,
         )
-        return interpret_freed(run, self.freed.sizes if self.freed else (), inputs)
+        return interpret_dynamic(run, self.dynamic.sizes if self.dynamic else (), inputs)
 
 
 def _frontend(source_format: str) -> Frontend[Any]:
@@ -99,16 +99,16 @@ def read_located(
             text.name = without_scratch_folders(text.name)
     weights = [options.weights] if options.weights else []
     source = OpenSource(frontend, program, (given, *given.parents, *weights, *program.files))
-    return _with_free_sizes(source, options, diagnostics) if options.input_shape else source
+    return _with_dynamic_dims(source, options, diagnostics) if options.input_shape else source
 
 
-def _with_free_sizes(
+def _with_dynamic_dims(
     source: OpenSource, options: ReadOptions, diagnostics: Diagnostics
 ) -> OpenSource:
     shapes = {name.removeprefix("%"): shape for name, shape in options.input_shape.items()}
     if all(shapes.get(p.name, p.shape) == p.shape for p in source.interface.inputs):
-        return source  # The reader has pinned what was asked.
-    from ir2onnx.sources.dynamic_dims import find_freed
+        return source  # The reader has fixed what was asked.
+    from ir2onnx.sources.dynamic_dims import find_dynamic
 
-    freed = find_freed(source.program, source.lower, shapes, diagnostics)
-    return replace(source, freed=freed)
+    dynamic = find_dynamic(source.program, source.lower, shapes, diagnostics)
+    return replace(source, dynamic=dynamic)

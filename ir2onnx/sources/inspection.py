@@ -14,7 +14,7 @@ from ir2onnx.metadata import describe_outputs, describe_port, describe_states
 from ir2onnx.options import Settings
 from ir2onnx.output_files import check_output
 from ir2onnx.results import Inspection
-from ir2onnx.sources.dynamic_candidates import freeable_sizes
+from ir2onnx.sources.dynamic_candidates import dynamic_candidates
 from ir2onnx.sources.frontends import OpenSource, open_source
 from ir2onnx.sources.save_weights import export_weights
 from irsource.errors import Diagnostics, SourceError
@@ -44,7 +44,7 @@ def inspect_source(
                 describe_port(port) | {"dtype": port.dtype.name, "shape": list(port.shape)}
                 for port in interface.inputs
             ],
-            "freeable": _freeable(source, path, options),
+            "freeable": _candidates(source, path, options),
             "outputs": describe_outputs(interface),
             "states": describe_states(interface),
             "labels": list(interface.labels),
@@ -56,13 +56,13 @@ def inspect_source(
         }
 
 
-def _freeable(source: OpenSource, path: Path, options: ReadOptions) -> list[dict[str, Any]]:
+def _candidates(source: OpenSource, path: Path, options: ReadOptions) -> list[dict[str, Any]]:
     """Lowering needs the weights, but random ones will do for those that are missing."""
     if all(stored.weight.state != "absent" for stored in source.program.stored_weights()):
-        return freeable_sizes(source)
+        return dynamic_candidates(source)
     made_up = replace(options, missing_weights="random")
     with suppress(SourceError), open_source(path, made_up, Diagnostics()) as whole:
-        return freeable_sizes(whole)
+        return dynamic_candidates(whole)
     return []
 
 

@@ -13,9 +13,17 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from irsource.frontend import Site
-from onnxgen.dynamic_shapes.axis_factors import AxisFactor, NotDynamic
+from onnxgen.dynamic_shapes.axis_factors import (
+    CONVOLUTIONS,
+    POOLS,
+    AxisFactor,
+    NotDynamic,
+    margins,
+    pads,
+    reach,
+    stride,
+)
 from onnxgen.dynamic_shapes.copying import Copier
-from onnxgen.dynamic_shapes.windows import CONVOLUTIONS, POOLS, margins, pads, reach, stride
 from onnxgen.ir.graph import Graph, Node, Value
 from onnxgen.recipes.adaptive_pooling import ADAPTIVE_POOL
 from onnxgen.semantics.accessors import slices_of
@@ -46,12 +54,12 @@ def review(graph: Graph, rebuilt: Copier) -> Iterator[tuple[str, Site | None]]:
     # For each value, the latest doubtful layers that decided its size.
     latest: dict[Value, set[_Doubt]] = {}
     for node in graph.nodes:
-        sized = [x for x in node.operands if rebuilt[x].places]
+        sized = [x for x in node.operands if rebuilt[x].factors]
         if not sized:
             continue
         before = [latest.get(x, set()) & unresolved.keys() for x in sized]
         pending = set().union(*before)
-        factor = rebuilt[sized[0]].places[0]
+        factor = rebuilt[sized[0]].factors[0]
         if node.op in (*BROADCASTING, "Concat") and not all(before):
             cleared = pending
         else:
@@ -62,7 +70,7 @@ def review(graph: Graph, rebuilt: Copier) -> Iterator[tuple[str, Site | None]]:
         for doubt in pending if node.op == "Resize" else ():
             if doubt.bins and not doubt.cleared_beyond:  # It is enlarged again, as in a pyramid.
                 raise _refusal(doubt)
-        if own := _doubt(node, factor, rebuilt[node.output].places):
+        if own := _doubt(node, factor, rebuilt[node.output].factors):
             if own.bins and _is_idle(node):  # No one writes a pool that does nothing.
                 raise _refusal(own)
             pending = {own}
@@ -78,14 +86,14 @@ def review(graph: Graph, rebuilt: Copier) -> Iterator[tuple[str, Site | None]]:
 def _fixed_enlargements(graph: Graph, rebuilt: Copier) -> Iterator[tuple[str, Site | None]]:
     """Warn where a pooled tensor is enlarged to the image's size, and never meets the image."""
     values = (*graph.inputs, *(node.output for node in graph.nodes))
-    extents = {factor.extent for x in values for factor in rebuilt[x].places}
+    extents = {factor.extent for x in values for factor in rebuilt[x].factors}
     followed = {old for old, _ in rebuilt.variants}
     for node in graph.nodes:
         result = node.output
         if node.op in ("Expand", "Resize", "Tile") and not result.is_constant:
             pairs = zip(reversed(node[0].dims), reversed(result.dims[2:]), strict=False)
             is_like_image = any(old != new and new in extents for old, new in pairs)
-            if is_like_image and not rebuilt[result].places and result not in followed:
+            if is_like_image and not rebuilt[result].factors and result not in followed:
                 yield "is taken to give a fixed size, but may have followed the input's", node.site
 
 

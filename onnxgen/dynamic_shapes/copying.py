@@ -14,7 +14,10 @@ from onnxgen.ir.graph import Graph, Node, Value
 
 
 class Copier:
-    """`values` has what stands for each old value; `variants` has it with other places too."""
+    """Copies nodes, and remembers what stands for each old value.
+
+    That is in `values`. `variants` has the same value with other axis factors.
+    """
 
     def __init__(self, b: Builder) -> None:
         self.b = b

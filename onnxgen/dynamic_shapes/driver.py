@@ -1,4 +1,4 @@
-"""Decides what each freed size is, and rebuilds the graph for one after another."""
+"""Decides what kind each dynamic dimension is, and rebuilds the graph for one after another."""
 
 from __future__ import annotations
 
@@ -49,7 +49,10 @@ class OutputAxis:
 
 @dataclass(frozen=True)
 class DynamicDim:
-    """One size, at `axes` of the inputs. The fields from `kind` on are found by `free_size`."""
+    """One dimension, at `axes` of the inputs, whose size in the source is `source`.
+
+    `static` is another fixed size to give it. `make_dynamic` finds the fields from `kind` on.
+    """
 
     name: str
     axes: tuple[tuple[str, int], ...]
@@ -57,7 +60,7 @@ class DynamicDim:
     static: int | None = None
     kind: Kind | None = None
     least: int = 1
-    step: int = 1
+    multiple: int = 1
     row_by_row: bool = False
     padding: Mapping[str, float] = field(default_factory=dict)
     outputs: Mapping[str, tuple[OutputAxis, ...]] = field(default_factory=dict)
@@ -78,11 +81,12 @@ class DynamicDim:
         return f"axis {axis} of `{name}`" if guesses.is_unnamed(self.name) else f"`{self.name}`"
 
 
-def free_sizes(
+def make_dynamic(
     b: Builder, outputs: Mapping[str, Value], sizes: Sequence[DynamicDim], states: Mapping[str, str]
 ) -> tuple[dict[str, Value], list[DynamicDim]]:
-    """Replace the builder's graph. `states` names the input that each state's output feeds.
+    """Replace the builder's graph by one in which `sizes` are dynamic.
 
+    `states` names the input that each state's output feeds.
     Batches go last, so that the other sizes still see the source's constants as constants.
     """
     if not sizes:
@@ -91,7 +95,7 @@ def free_sizes(
     done = []
     for size in sorted(sizes, key=lambda size: _kinds(b.main, size) == ["batch"]):
         b.main.remove_dead_nodes()
-        done.append(_Freeing(b, list(outputs), states).free(size))
+        done.append(_Attempts(b, list(outputs), states).apply(size))
     b.for_dynamic_shapes = False
     b.main.remove_dead_nodes()
     Rewriter(b).run([lower_adaptive_pool], required=True)
@@ -115,7 +119,7 @@ def try_size(
     b: Builder, outputs: Sequence[str], size: DynamicDim, states: Mapping[str, str]
 ) -> DynamicDim:
     """What `size` would be in a prepared graph. The graph is left as it is."""
-    return _Freeing(b, outputs, states).study(size)
+    return _Attempts(b, outputs, states).study(size)
 
 
 def _kinds(graph: Graph, size: DynamicDim) -> list[Kind]:
@@ -125,32 +129,34 @@ def _kinds(graph: Graph, size: DynamicDim) -> list[Kind]:
 
 
 @dataclass
-class _Freeing:
+class _Attempts:
+    """Rebuilds the builder's graph, whose outputs have these `names`, for one dimension."""
+
     b: Builder
     names: Sequence[str]
     states: Mapping[str, str]
 
-    def free(self, size: DynamicDim) -> DynamicDim:
+    def apply(self, size: DynamicDim) -> DynamicDim:
         b, old = self.b, self.b.main
         if size.kind is None:
             size = self.study(size)
         symbol = b.symbols.new(size.least)
-        dim: Dim = symbol if size.step == 1 else symbol // size.step * size.step
-        dim = dim + size.source % size.step if size.static is None else size.static
+        dim: Dim = symbol if size.multiple == 1 else symbol // size.multiple * size.multiple
+        dim = dim + size.source % size.multiple if size.static is None else size.static
         try:
             rebuilder, graph, results = self._attempt(size, dim, symbol)
-        except NotDynamic as tie:
-            raise _refusal(size, tie) from None
+        except NotDynamic as refusal:
+            raise _refusal(size, refusal) from None
         for message, site in rebuilder.warnings:
             with b.at(site):
                 hint = _AMBIGUITY_HINT if size.kind == "spatial" else None
                 b.warn(f"`{site.op}` {message}" if site else message, hint)
         if isinstance(dim, Symbolic):
             graph.size_names[dim] = size.name
-            if size.step > 1:
-                graph.size_multiples[dim] = size.step, size.source % size.step
-        places = zip(self.names, old.outputs, results, strict=True)
-        size = replace(size, outputs={name: _output_axes(x, new) for name, x, new in places})
+            if size.multiple > 1:
+                graph.size_multiples[dim] = size.multiple, size.source % size.multiple
+        named = zip(self.names, old.outputs, results, strict=True)
+        size = replace(size, outputs={name: _output_axes(x, new) for name, x, new in named})
         old.discard()
         b.main = b.graph = graph
         return size
@@ -161,13 +167,15 @@ class _Freeing:
         for guess in self._guesses(size):
             try:
                 rebuilder, graph, _ = self._attempt(guess, size.source)
-            except NotDynamic as tie:
-                failures.append((guess, tie))
+            except NotDynamic as refusal:
+                failures.append((guess, refusal))
                 continue
             graph.discard()
             least = rebuilder.least + (size.source - rebuilder.least) % rebuilder.multiple
             looped = any(ROW_BY_ROW in message for message, _ in rebuilder.warnings)
-            return _checked(replace(guess, least=least, step=rebuilder.multiple, row_by_row=looped))
+            return _checked(
+                replace(guess, least=least, multiple=rebuilder.multiple, row_by_row=looped)
+            )
         order = {node.site: index for index, node in enumerate(self.b.main.walk())}
         last_kind = [failure for failure in failures if failure[0].kind == failures[-1][0].kind]
         raise _refusal(*max(last_kind, key=lambda failure: order.get(failure[1].site, 0)))
@@ -210,7 +218,7 @@ class _Freeing:
         if size.source == 1:
             raise NotDynamic("the source has the size 1 there, which can only be a batch")
         if self.states:
-            raise NotDynamic("the model has a state, so only its batch can be freed")
+            raise NotDynamic("the model has a state, so only its batch can be dynamic")
         if size.kind == "length":
             return Length(self.b, size.source, dim, size.padding)
         return Spatial(self.b, size.source, dim)
@@ -220,32 +228,32 @@ class _Freeing:
             if name not in self.states:
                 return rebuilder.output(old)
             state = next(x for x in self.b.main.inputs if x.label == self.states[name])
-            if rebuilder[old].places and not rebuilder[state].places:
+            if rebuilder[old].factors and not rebuilder[state].factors:
                 raise NotDynamic(
                     f"each row needs its own state `{state.label}`",
                     hint=f"give `{state.label}` an --input-shape with the same name on its batch",
                 )
-            return rebuilder.conform(old, rebuilder[state].places)
+            return rebuilder.conform(old, rebuilder[state].factors)
 
 
 def _output_axes(old: Value, result: Tracked) -> tuple[OutputAxis, ...]:
     if result.value.rank > old.rank:
         return (OutputAxis(0, 1, 1, 1, is_new=True),)
-    return tuple(_output_axis(place, old.dims) for place in result.places)
+    return tuple(_output_axis(factor, old.dims) for factor in result.factors)
 
 
-def _output_axis(place: AxisFactor, dims: Dims) -> OutputAxis:
-    outer, inner = (n if isinstance(n, int) else -1 for n in (place.outer, place.inner(dims)))
-    return OutputAxis(place.axis, outer, place.extent, inner)
+def _output_axis(factor: AxisFactor, dims: Dims) -> OutputAxis:
+    outer, inner = (n if isinstance(n, int) else -1 for n in (factor.outer, factor.inner(dims)))
+    return OutputAxis(factor.axis, outer, factor.extent, inner)
 
 
 def _checked(size: DynamicDim) -> DynamicDim:
-    """Refuse a pinned number that the freed model could not take."""
+    """Refuse a static size that the rebuilt model could not take."""
     if (number := size.static) is None:
         return size
-    below = number - (number - size.source) % size.step
+    below = number - (number - size.source) % size.multiple
     nearest = [
-        min(max(n, size.least), size.most or n + size.least) for n in (below, below + size.step)
+        min(max(n, size.least), size.most or n + size.least) for n in (below, below + size.multiple)
     ]
     if number in nearest:
         return size
@@ -256,11 +264,11 @@ def _checked(size: DynamicDim) -> DynamicDim:
     )
 
 
-def _refusal(size: DynamicDim, tie: NotDynamic) -> SourceError:
-    cause = f"`{tie.site.op}` {tie.reason}" if tie.site else tie.reason
+def _refusal(size: DynamicDim, refusal: NotDynamic) -> SourceError:
+    cause = f"`{refusal.site.op}` {refusal.reason}" if refusal.site else refusal.reason
     meaning = "height or width" if size.kind == "spatial" else size.kind
     return SourceError(
-        f"{size.subject} cannot be freed from {size.source} as a {meaning}: {cause}",
-        tie.site.span if tie.site else None,
-        hint=tie.hint or _HINTS[size.kind or "batch"],
+        f"{size.subject} cannot be a dynamic {meaning}, and must stay {size.source}: {cause}",
+        refusal.site.span if refusal.site else None,
+        hint=refusal.hint or _HINTS[size.kind or "batch"],
     )

@@ -1,4 +1,4 @@
-"""What a freed size may mean, and what may pad a sequence. Rebuilding tests each guess."""
+"""What a dynamic dimension may mean, and what may pad a sequence. Rebuilding tests each guess."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice, product
 
 from irsource.dynamic_dims import Kind
-from onnxgen.dynamic_shapes.windows import CONVOLUTIONS, POOLS
+from onnxgen.dynamic_shapes.axis_factors import CONVOLUTIONS, POOLS
 from onnxgen.ir.dtypes import BOOL
 from onnxgen.ir.graph import Node, Value
 from onnxgen.semantics.accessors import integers
@@ -23,7 +23,7 @@ _MOST_PADDINGS = 12
 
 
 def is_unnamed(name: str) -> bool:
-    """The exporter calls an unnamed size after its input and axis, as in `mel_2`."""
+    """Whether the name was made from the input and the axis, as `mel_2` is."""
     return bool(re.fullmatch(r".*_\d+", name, re.DOTALL))
 
 
@@ -35,7 +35,7 @@ def named_kind(name: str) -> Kind | None:
 
 
 def kinds(name: str, source: int, axes: Sequence[tuple[Value, int]]) -> list[Kind]:
-    """What a size may be, by its name or else by its place in the inputs, in the order to try."""
+    """What a size may be, by its name or else by its axis in the inputs, in the order to try."""
     if kind := named_kind(name):
         return [kind]
     if source == 1 or all(axis == 0 for _, axis in axes):
@@ -66,7 +66,7 @@ def is_mask(value: Value) -> bool:
 
 
 def _padding_of(value: Value) -> list[float]:
-    """Masks have two other conventions, and token ids may be compared with a padding token."""
+    """The numbers that may pad an input: 0, a mask's other conventions, or a padding token."""
     numbers: list[float] = [0]
     users = list(_consumers(value))
     if is_mask(value):

@@ -1,4 +1,4 @@
-"""Rewrites indexing that only copies whole axes, as its constant indices would tie their sizes.
+"""Rewrites indexing that only copies whole axes, as its constant indices would keep them static.
 
 PyTorch's `mask[:, :, :, :n] = ...` is exported as a scatter, and `mask[rows, columns]` as a gather.
 """
@@ -56,7 +56,7 @@ def drop_overwritten_data(b: Builder, node: Node) -> Value | None:
 
 @rule(SLICE_UPDATE)
 def write_whole_axes_to_the_end(b: Builder, node: Node) -> Value | None:
-    """`0:1` of a batch of 1 becomes `0:`."""
+    """Leave the end of a whole axis open: `0:1` of a batch of 1 becomes `0:`."""
     cuts = written_bounds(node)
     pairs = zip(cuts, node[0].dims, strict=True)
     opened = [Bounds() if cut.is_whole(size) else cut for cut, size in pairs]

@@ -1,4 +1,4 @@
-"""Frees the length of a padded sequence. Each new tensor is the start of the source's.
+"""Makes the length of a padded sequence dynamic. Each new tensor is the start of the source's.
 
 That holds by itself for operators that treat positions alone. One that works across positions is
 allowed only if it looks backwards, or if the source's padding has no effect on it.
@@ -11,19 +11,22 @@ from dataclasses import replace
 
 from onnxgen.building.builder import Builder
 from onnxgen.dynamic_shapes import padding, positions
-from onnxgen.dynamic_shapes.axis_factors import AxisFactor, NotDynamic, Tracked, factorized
-from onnxgen.dynamic_shapes.axis_maps import AxisMap
-from onnxgen.dynamic_shapes.padding import ANYTHING, ORDINARY, Fill, exactly
-from onnxgen.dynamic_shapes.rebuild import Rebuilder
-from onnxgen.dynamic_shapes.windows import (
+from onnxgen.dynamic_shapes.axis_factors import (
     CONVOLUTIONS,
     POOLS,
+    AxisFactor,
+    NotDynamic,
+    Tracked,
+    factorized,
     grown,
     margins,
     pads,
     stride,
     whole_axis,
 )
+from onnxgen.dynamic_shapes.axis_maps import AxisMap
+from onnxgen.dynamic_shapes.padding import ANYTHING, ORDINARY, Fill, exactly
+from onnxgen.dynamic_shapes.rebuild import Rebuilder
 from onnxgen.ir.dims import Dim, product
 from onnxgen.ir.graph import Node, Value
 from onnxgen.semantics.accessors import pad_fill, pad_mode
@@ -38,7 +41,7 @@ _LEAKS = "lets the padding reach real tokens"
 
 
 class Length(Rebuilder):
-    """`fills` has the number that each input is padded with."""
+    """Rebuilds a graph for another length. `fills` has the number that pads each input."""
 
     def __init__(self, b: Builder, source: int, size: Dim, fills: Mapping[str, float]) -> None:
         super().__init__(b, source, size)
@@ -47,19 +50,21 @@ class Length(Rebuilder):
         self._positions: dict[Value, int] = {}
 
     def add_input(self, old: Value, axes: Sequence[int]) -> None:
-        """A mask that is padded with 0 is 1 at real tokens, and any other is 0 there."""
+        """Declare an input. A mask padded with 0 is 1 at real tokens, and any other is 0 there."""
         super().add_input(old, axes)
         if axes:
             fill, found = self._fills[old.label or ""], self[old]
-            places = tuple(replace(place, padding=exactly(fill)) for place in found.places)
-            self.values[old] = Tracked(found.value, places, exactly(float(fill == 0)))
+            factors = tuple(replace(factor, padding=exactly(fill)) for factor in found.factors)
+            self.values[old] = Tracked(found.value, factors, exactly(float(fill == 0)))
 
-    def constant(self, old: Value, places: Sequence[AxisFactor]) -> Tracked:
-        found, array = super().constant(old, places), self.b.known(old)
+    def constant(self, old: Value, factors: Sequence[AxisFactor]) -> Tracked:
+        found, array = super().constant(old, factors), self.b.known(old)
         assert array is not None
-        shape, axes = factorized(old.shape, places)
+        shape, axes = factorized(old.shape, factors)
         fills, real = padding.of_constant(array.reshape(shape), axes)
-        padded = (replace(place, padding=fill) for place, fill in zip(places, fills, strict=True))
+        padded = (
+            replace(factor, padding=fill) for factor, fill in zip(factors, fills, strict=True)
+        )
         return Tracked(found.value, tuple(padded), real)
 
     def cut(self, constant: Value, axis: int, size: Dim) -> Value:
@@ -71,33 +76,33 @@ class Length(Rebuilder):
     ) -> list[AxisFactor]:
         op = node.op
         on_label = {
-            index: [p for p in operand.places if axes.inputs[index][p.axis] == label]
+            index: [p for p in operand.factors if axes.inputs[index][p.axis] == label]
             for index, operand in operands.items()
         }
-        places = [place for found in on_label.values() for place in found]
+        factors = [factor for found in on_label.values() for factor in found]
         if op == "Tile":
             return super().crossed(node, axes, operands, label)
         if op in ("MatMul", "MatMulInteger", "Softmax", "ArgMax", "ReduceMax", "ReduceMin", *_SUMS):
-            reduced = [p for p in operands[0].places if axes.inputs[0][p.axis] in axes.crossed]
-            if len(reduced) != 1 or not _ignores_padding(node, operands[0].real, places):
+            reduced = [p for p in operands[0].factors if axes.inputs[0][p.axis] in axes.crossed]
+            if len(reduced) != 1 or not _ignores_padding(node, operands[0].real, factors):
                 raise NotDynamic(_leak(node))
             if op == "ArgMax" or (positions.is_token_count(node) and operands[0].real.exact == 1):
                 self._note_position(node, reduced[0])
             return [replace(reduced[0], padding=exactly(0))]
         index = max(index for index, found in on_label.items() if found)
-        place = whole_axis(node[index], operands[index], label)
+        factor = whole_axis(node[index], operands[index], label)
         # Nothing is known of the corner where two axes of one length are both padded.
-        if place.rate != 1 or sum(p.axis in axes.crossed for p in operands[index].places) > 1:
+        if factor.rate != 1 or sum(p.axis in axes.crossed for p in operands[index].factors) > 1:
             raise NotDynamic("works across that axis")
         if op not in ("Gather", "GatherND"):
-            return _along_time(node, place)
-        origins = self._positions if place.extent >= self.source else {}
-        if not positions.picks_real_tokens(node, place.axis, self.source, origins):
+            return _along_time(node, factor)
+        origins = self._positions if factor.extent >= self.source else {}
+        if not positions.picks_real_tokens(node, factor.axis, self.source, origins):
             raise NotDynamic(_PICKS)
         return []
 
-    def _note_position(self, node: Node, place: AxisFactor) -> None:
-        if place.extent == self.source and node[0].size == node.output.size * place.extent:
+    def _note_position(self, node: Node, factor: AxisFactor) -> None:
+        if factor.extent == self.source and node[0].size == node.output.size * factor.extent:
             self._positions[node.output] = int(node.op != "ArgMax")
 
     def emit(
@@ -108,18 +113,18 @@ class Length(Rebuilder):
         results: Sequence[tuple[AxisFactor, ...]],
     ) -> list[Tracked]:
         emitted = super().emit(node, axes, operands, results)
-        if node.op == "ReduceMean" and any(p.axis in axes.crossed for p in operands[0].places):
+        if node.op == "ReduceMean" and any(p.axis in axes.crossed for p in operands[0].factors):
             emitted[0] = replace(emitted[0], value=self._mean(node, axes, operands[0].value))
         if node.op == "Softmax":
             return [_forget(emitted[0], keep=axes.crossed)]
         if node.op in ELEMENTWISE or node.op in _MOVES or node.op == "ConstantOfShape":
             return [self._propagate(node, axes, operands, result) for result in emitted]
-        is_large = any(p.padding.is_large for x in operands.values() for p in x.places)
+        is_large = any(p.padding.is_large for x in operands.values() for p in x.factors)
         keep = axes.crossed if node.op == "Pad" and len(axes.crossed) == 1 else ()
         return [_forget(result, keep, ANYTHING if is_large else ORDINARY) for result in emitted]
 
     def _mean(self, node: Node, axes: AxisMap, x: Value) -> Value:
-        """The source counts the padding too."""
+        """A mean that divides by the source's length, which counts the padding too."""
         b, count = self.b, product(node[0].dims[axis] for axis in axes.crossed)
         total = b.reduce("ReduceSum", x, axes.crossed, bool(node.attrs.get("keepdims", 1)))
         return b.Div(total, b.size(self.readable((count,))[0], x.dtype))
@@ -129,40 +134,40 @@ class Length(Rebuilder):
     ) -> Tracked:
         """Work out the padding and the real values of a result from those of the operands."""
 
-        def fill_of(index: int, place: AxisFactor | None) -> Fill:
+        def fill_of(index: int, factor: AxisFactor | None) -> Fill:
             operand = operands.get(index) or self[node[index]]
-            if place is None and operand.places:
+            if factor is None and operand.factors:
                 return operand.real
-            for own in operand.places:
-                is_same = place and axes.inputs[index][own.axis] == axes.outputs[0][place.axis]
-                if place and is_same and own.outer == place.outer:
+            for own in operand.factors:
+                is_same = factor and axes.inputs[index][own.axis] == axes.outputs[0][factor.axis]
+                if factor and is_same and own.outer == factor.outer:
                     return own.padding
-            if any(own.padding.is_large for own in operand.places) or operand.real.is_large:
+            if any(own.padding.is_large for own in operand.factors) or operand.real.is_large:
                 return ANYTHING
             known = small_contents(node[index], _LARGEST_READ)
             return ORDINARY if known is None else padding.spanning(known)
 
-        def combined(place: AxisFactor | None) -> Fill:
+        def combined(factor: AxisFactor | None) -> Fill:
             if node.op == "ConstantOfShape":
                 return padding.spanning(node.attrs.get("value", [0]))
             if node.op in ELEMENTWISE:
-                fills = [fill_of(i, place) if x else None for i, x in enumerate(node.inputs)]
+                fills = [fill_of(i, factor) if x else None for i, x in enumerate(node.inputs)]
                 return padding.after_elementwise(node, fills)
-            if node.op == "Gather" and not operands[0].places:
+            if node.op == "Gather" and not operands[0].factors:
                 return ORDINARY
             if node.op != "Concat":
-                return fill_of(0, place)
-            if place and place.axis in axes.crossed:
-                return place.padding
-            return padding.either([fill_of(index, place) for index in operands])
+                return fill_of(0, factor)
+            if factor and factor.axis in axes.crossed:
+                return factor.padding
+            return padding.either([fill_of(index, factor) for index in operands])
 
-        places = tuple(replace(place, padding=combined(place)) for place in result.places)
-        return Tracked(result.value, places, combined(None))
+        factors = tuple(replace(factor, padding=combined(factor)) for factor in result.factors)
+        return Tracked(result.value, factors, combined(None))
 
 
 def _forget(result: Tracked, keep: Collection[int], fill: Fill = ORDINARY) -> Tracked:
-    places = (p if p.axis in keep else replace(p, padding=fill) for p in result.places)
-    return Tracked(result.value, tuple(places))
+    factors = (p if p.axis in keep else replace(p, padding=fill) for p in result.factors)
+    return Tracked(result.value, tuple(factors))
 
 
 def _leak(node: Node) -> str:
@@ -175,8 +180,8 @@ def _has_weight(node: Node) -> bool:
     return node.op.startswith("MatMul") and any(x.is_constant for x in node.operands[:2])
 
 
-def _ignores_padding(node: Node, real: Fill, places: Sequence[AxisFactor]) -> bool:
-    fill = places[0].padding
+def _ignores_padding(node: Node, real: Fill, factors: Sequence[AxisFactor]) -> bool:
+    fill = factors[0].padding
     if node.op in ("Softmax", "ReduceMax"):
         return fill.is_masked_beside(real)
     if node.op == "ReduceMin":
@@ -185,35 +190,35 @@ def _ignores_padding(node: Node, real: Fill, places: Sequence[AxisFactor]) -> bo
         return False
     if node.op == "ArgMax" and not positions.is_largest_token(node):
         return False
-    return any(place.padding.exact == 0 for place in places)
+    return any(factor.padding.exact == 0 for factor in factors)
 
 
-def _along_time(node: Node, place: AxisFactor) -> list[AxisFactor]:
-    """The result's places, for an operator that looks only backwards or at padding of 0."""
-    op, axis, attrs = node.op, place.axis, node.attrs
+def _along_time(node: Node, factor: AxisFactor) -> list[AxisFactor]:
+    """The result's factors, for an operator that looks only backwards or at padding of 0."""
+    op, axis, attrs = node.op, factor.axis, node.attrs
     if op == "Slice" and stride(node, axis) == 1:
         before, after = margins(node, axis)
-        if (before, after) == (0, place.extent - 1):
+        if (before, after) == (0, factor.extent - 1):
             return []
-        if not after and 2 * before < place.extent:
-            return [grown(node, place)]
+        if not after and 2 * before < factor.extent:
+            return [grown(node, factor)]
     if op == "Slice":
         raise NotDynamic(_PICKS)
     if op == "Concat":
-        return [grown(node, place)]
+        return [grown(node, factor)]
     if op == "Pad" and min(amounts := pads(node, axis)) >= 0:
         number = pad_fill(node)
-        is_alike = number is not None and padding.spanning(number).exact == place.padding.exact
-        is_alike &= place.padding.exact is not None
+        is_alike = number is not None and padding.spanning(number).exact == factor.padding.exact
+        is_alike &= factor.padding.exact is not None
         if pad_mode(node) == "constant" and (not amounts[1] or is_alike):
-            return [grown(node, place)]
+            return [grown(node, factor)]
     if op in (*CONVOLUTIONS, *POOLS) and stride(node, axis) == 1:
-        sees_zeros = op == "Conv" and place.padding.exact == 0
+        sees_zeros = op == "Conv" and factor.padding.exact == 0
         if not pads(node, axis)[1] or sees_zeros:
-            return [grown(node, place)]
+            return [grown(node, factor)]
     if op == "CumSum" and not attrs.get("reverse"):
-        return [place]
+        return [factor]
     is_forward = op in ("RNN", "GRU", "LSTM") and attrs.get("direction", "forward") == "forward"
     if is_forward and not node.optional(4) and not any(last.uses for last in node.outputs[1:]):
-        return [place]
+        return [factor]
     raise NotDynamic(_LEAKS)

@@ -24,14 +24,14 @@ def _uncast(value: Value) -> Value:
 
 
 def is_largest_token(node: Node) -> bool:
-    """An ArgMax of token ids. They are not negative, so padding with 0 never comes first."""
+    """Whether this is an ArgMax of token ids, which never picks padding as no id is below 0."""
     ids = _uncast(node[0])
     is_first = node.op == "ArgMax" and not node.attrs.get("select_last_index")
     return is_first and ids.node is None and ids.dtype.kind in "iu"
 
 
 def is_token_count(node: Node) -> bool:
-    """A sum of flags, if they are 1 at real tokens and 0 at the padding."""
+    """Whether this sums flags, which counts tokens if they are 1 there and 0 at the padding."""
     flags = _uncast(node[0])
     is_flags = flags.dtype == BOOL or (flags.node is None and is_mask(flags))
     return node.op == "ReduceSum" and is_flags

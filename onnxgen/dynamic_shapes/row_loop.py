@@ -35,11 +35,11 @@ class RowLoop:
         self._ragged: dict[Value, None] = {}
         self._varying: set[Value] = set()
 
-    def start(self, node: Node, tie: NotDynamic) -> None:
-        tie.site = tie.site or node.site
-        warning = f"{tie.reason.replace('that axis', 'the batch')}, so it {ROW_BY_ROW}"
-        if all(site != tie.site for _, site in self._rebuilder.warnings):
-            self._rebuilder.warnings.append((warning, tie.site))
+    def start(self, node: Node, refusal: NotDynamic) -> None:
+        refusal.site = refusal.site or node.site
+        warning = f"{refusal.reason.replace('that axis', 'the batch')}, so it {ROW_BY_ROW}"
+        if all(site != refusal.site for _, site in self._rebuilder.warnings):
+            self._rebuilder.warnings.append((warning, refusal.site))
         self._add(node)
 
     def takes(self, node: Node) -> bool:
@@ -54,12 +54,12 @@ class RowLoop:
 
     def finish(self) -> None:
         if any(map(self._escapes, self._ragged)):
-            tie = NotDynamic(
+            refusal = NotDynamic(
                 "gives a result whose shape may differ from row to row, so rows cannot be stacked",
                 hint="cut the model before it with --outputs",
             )
-            tie.site = next(x.node.site for x in self._ragged if x.node)
-            raise tie
+            refusal.site = next(x.node.site for x in self._ragged if x.node)
+            raise refusal
         if self._nodes:
             with self._rebuilder.b.at(self._nodes[0].site):
                 self._emit()
@@ -89,7 +89,9 @@ class RowLoop:
                 self._ragged[value] = None
 
     def _varies(self, value: Value | None) -> bool:
-        return value is not None and (value in self._varying or bool(self._rebuilder[value].places))
+        return value is not None and (
+            value in self._varying or bool(self._rebuilder[value].factors)
+        )
 
     def _escapes(self, value: Value) -> bool:
         return any(user not in self._inside for user in value.users)
@@ -97,7 +99,7 @@ class RowLoop:
     def _emit(self) -> None:
         rebuilder, b = self._rebuilder, self._rebuilder.b
         used = dict.fromkeys(value for node in self._nodes for value in node.reads())
-        rows = {old: self._stacked(old) for old in used if rebuilder[old].places}
+        rows = {old: self._stacked(old) for old in used if rebuilder[old].factors}
         last = [x for x in self._nodes[-1].outputs if x not in self._ragged]
         results = [x for x in self._results if self._escapes(x) or x in last]
         symbols = b.symbols.copy()

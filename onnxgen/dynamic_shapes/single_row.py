@@ -1,4 +1,4 @@
-"""Frees a batch of 1, as `vmap` does: the new graph computes the source for each row alone.
+"""Makes a batch of 1 dynamic, as `vmap` does: the new graph computes each row alone.
 
 Any axis can hold a factor of size 1, so the batch moves to wherever a node leaves rows apart. If
 it has no such axis the node gains one, and failing that it runs in a loop.
@@ -29,8 +29,8 @@ class SingleRow(Batch):
             if not loop.takes(node):
                 try:
                     self.visit(node)
-                except NotDynamic as tie:
-                    loop.start(node, tie)
+                except NotDynamic as refusal:
+                    loop.start(node, refusal)
         loop.finish()
 
     def visit(self, node: Node) -> None:
@@ -39,25 +39,25 @@ class SingleRow(Batch):
         super().visit(node)
 
     def output(self, old: Value) -> Tracked:
-        """The batch takes an axis of size 1, or else a new first axis."""
+        """An output, with the batch on an axis of size 1 or else on a new first axis."""
         found = super().output(old)
-        if not found.places or not old.rank:
+        if not found.factors or not old.rank:
             return found
-        (place,) = found.places
+        (factor,) = found.factors
         units = [axis for axis, size in enumerate(old.dims) if size == 1]
         if not units:
             return Tracked(self.stacked(old), (FRONT,))
-        inputs = (self[value].places for value in self.values if value.node is None)
-        is_batch_first = all(p.axis == 0 for places in inputs for p in places)
-        if place.axis in units and not (is_batch_first and units[0] == 0):
+        inputs = (self[value].factors for value in self.values if value.node is None)
+        is_batch_first = all(p.axis == 0 for factors in inputs for p in factors)
+        if factor.axis in units and not (is_batch_first and units[0] == 0):
             return found
-        nearest = after_reshape(place, old.dims, old.dims)[0].axis
+        nearest = after_reshape(factor, old.dims, old.dims)[0].axis
         stays = nearest in units and not (is_batch_first and units[0] == 0)
         return self.conform(old, [FRONT.on(nearest if stays else units[0])])
 
     def rewrite(self, node: Node) -> list[Tracked]:
         axes = axis_map(node)
-        batched = [index for index, x in enumerate(node.inputs) if x and self[x].places]
+        batched = [index for index, x in enumerate(node.inputs) if x and self[x].factors]
         is_unknown = not all(map(self.b.symbols.can_read, node.output.dims))
         if node.op == "Reshape" and is_unknown:  # Its shape is computed at run time.
             axes = AxisMap({0: [None] * node[0].rank}, [[None] * node.output.rank])
@@ -69,31 +69,31 @@ class SingleRow(Batch):
             return results
         if not options:
             raise NotDynamic("works across that axis")
-        label, place = best or options[0]
+        label, factor = best or options[0]
         operands = {
-            index: self.conform(node[index], [place.on(labels.index(label))])
+            index: self.conform(node[index], [factor.on(labels.index(label))])
             if index in batched
             else self[node[index]]
             for index, labels in axes.inputs.items()
         }
         results = self.mapped(node, axes, operands)
-        if node.op == "Transpose" and place.leading(node[0].dims) == 1 and not self._is_recurrent:
+        if node.op == "Transpose" and factor.leading(node[0].dims) == 1 and not self._is_recurrent:
             # The source turns `[1, length, width]` time-major for free. So the batch stays first.
-            (moved,) = results[0].places
+            (moved,) = results[0].factors
             if moved.leading(node.output.dims) != 1:
                 return [self._moved_to(node.output, results[0], FRONT)]
         return results
 
     @cached_property
     def _is_recurrent(self) -> bool:
-        """Whether the model may step along a first axis, or else only attends."""
+        """Whether the model may iterate along a first axis, or else only attends."""
         ops = {node.op for node in self.b.main.walk()}
         return "Softmax" not in ops or not ops.isdisjoint({"GRU", "LSTM", "Loop", "RNN"})
 
     def branch(self, node: Node) -> list[Tracked]:
-        """Rows may disagree. If all take the first branch, as with a guard, it runs batched."""
+        """Rebuild an If. It runs batched if all rows take the first branch, and else row by row."""
         b, then = self.b, node.attrs["then_branch"]
-        if not self[node[0]].places:
+        if not self[node[0]].factors:
             return super().branch(node)
         shapes = [(self.size, *self.readable(value.dims)) for value in node.outputs]
         flags = b.cast(b.reshape(self.stacked(node[0]), [self.size]), U8)
@@ -116,10 +116,10 @@ class SingleRow(Batch):
     ) -> Iterator[tuple[int, AxisFactor]]:
         """The labels that can hold the batch, and where in the axis; the cheapest move first."""
         widest = max(batched, key=lambda index: node[index].rank)
-        dims, (place,) = node[widest].dims, self[node[widest]].places
+        dims, (factor,) = node[widest].dims, self[node[widest]].factors
         anywhere = sorted(range(len(dims)), key=lambda axis: dims[axis] != 1)
-        nearby = after_reshape(place, dims, dims)
-        for option in (place, *nearby, *map(FRONT.on, anywhere)) if dims else ():
+        nearby = after_reshape(factor, dims, dims)
+        for option in (factor, *nearby, *map(FRONT.on, anywhere)) if dims else ():
             label = axes.inputs[widest][option.axis]
             tensors = [(node[index], axes.inputs[index]) for index in batched]
             if label is not None and axes.is_parallel(label) and all(
@@ -142,22 +142,22 @@ class SingleRow(Batch):
             self.warnings.append(("reduces over all axes, so each row is reduced alone", node.site))
         return list(map(self.unstacked, node.outputs, results)) if results else None
 
-    def conform(self, old: Value, places: Sequence[AxisFactor]) -> Tracked:
-        if tuple(places) == self[old].places:
+    def conform(self, old: Value, factors: Sequence[AxisFactor]) -> Tracked:
+        if tuple(factors) == self[old].factors:
             return self[old]
-        if not places:
+        if not factors:
             raise NotDynamic("depends on the rows of the batch")
-        return self._moved_to(old, self[old], *places)
+        return self._moved_to(old, self[old], *factors)
 
-    def _moved_to(self, old: Value, found: Tracked, place: AxisFactor) -> Tracked:
+    def _moved_to(self, old: Value, found: Tracked, factor: AxisFactor) -> Tracked:
         """Move the batch, or repeat a value that has none for each row."""
         b, dims, value = self.b, self.readable(old.dims), found.value
-        if not found.places and dims[place.axis : place.axis + 1] == (1,):
-            value = b.expand(value, self.dims(old, [place]))
-        elif not found.places or found.places[0].leading(dims) != place.leading(dims):
-            rows = b.reshape(self._stacked(old, found), [self.size, *_split(dims, place)])
-            value = b.move_axis(rows, 0, place.axis + 1)
-        return Tracked(b.reshape(value, self.dims(old, [place])), (place,))
+        if not found.factors and dims[factor.axis : factor.axis + 1] == (1,):
+            value = b.expand(value, self.dims(old, [factor]))
+        elif not found.factors or found.factors[0].leading(dims) != factor.leading(dims):
+            rows = b.reshape(self._stacked(old, found), [self.size, *_split(dims, factor)])
+            value = b.move_axis(rows, 0, factor.axis + 1)
+        return Tracked(b.reshape(value, self.dims(old, [factor])), (factor,))
 
     def stacked(self, old: Value) -> Value:
         """The rows of a value, along a new first axis."""
@@ -165,10 +165,10 @@ class SingleRow(Batch):
 
     def _stacked(self, old: Value, found: Tracked) -> Value:
         b, dims, value = self.b, self.readable(old.dims), found.value
-        if not found.places:
+        if not found.factors:
             return b.expand(value, [self.size, *dims])
-        if (place := found.places[0]).leading(dims) != 1:
-            shape, axis = _split(dims, place), place.axis + 1
+        if (factor := found.factors[0]).leading(dims) != 1:
+            shape, axis = _split(dims, factor), factor.axis + 1
             value = b.reshape(value, [*shape[:axis], self.size, *shape[axis:]])
             value = b.move_axis(value, axis, 0)
         return b.reshape(value, [self.size, *dims])
@@ -177,13 +177,13 @@ class SingleRow(Batch):
         return Tracked(self.b.reshape(rows, self.dims(old, [FRONT])), (FRONT,))
 
 
-def _split(dims: Dims, place: AxisFactor) -> Dims:
-    """`dims` with the axis of `place` cut in two where the batch goes."""
-    return (*dims[: place.axis], place.outer, place.inner(dims), *dims[place.axis + 1 :])
+def _split(dims: Dims, factor: AxisFactor) -> Dims:
+    """`dims` with the axis of `factor` cut in two where the batch goes."""
+    return (*dims[: factor.axis], factor.outer, factor.inner(dims), *dims[factor.axis + 1 :])
 
 
 def _needs_copies(
-    node: Node, axes: AxisMap, batched: Sequence[int], label: int, place: AxisFactor
+    node: Node, axes: AxisMap, batched: Sequence[int], label: int, factor: AxisFactor
 ) -> bool:
     """Whether an operand that could broadcast would have to be repeated for each row."""
     return any(

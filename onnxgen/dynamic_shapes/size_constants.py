@@ -30,11 +30,11 @@ _COMMON = (5, 8, math.sqrt(32), 10, 100, 127, 128)
 
 def review(graph: Graph, rebuilt: Copier) -> Iterator[tuple[str, Site | None]]:
     """The warnings for `graph`, whose values have been given their axis factors in `rebuilt`."""
-    of_inputs = [n for x in graph.inputs for f in rebuilt[x].places for n in _sizes(x, f)]
+    of_inputs = [n for x in graph.inputs for f in rebuilt[x].factors for n in _sizes(x, f)]
     # For the results of a mean over the axis, the number of elements that it averaged.
     averaged: dict[Value, int] = {}
     for node in graph.nodes:
-        own = [n for x in node.operands for f in rebuilt[x].places for n in _sizes(x, f)]
+        own = [n for x in node.operands for f in rebuilt[x].factors for n in _sizes(x, f)]
         statistics = [x for x in node.operands if x in averaged and x.size == node.output.size]
         counts = [averaged[x] for x in statistics]
         if node.op in _MEANS and (count := _averaged_count(node, rebuilt)):
@@ -55,7 +55,7 @@ def review(graph: Graph, rebuilt: Copier) -> Iterator[tuple[str, Site | None]]:
 
 
 def _averaged_count(mean: Node, rebuilt: Copier) -> int | None:
-    if not rebuilt[mean[0]].places or rebuilt[mean.output].places:
+    if not rebuilt[mean[0]].factors or rebuilt[mean.output].factors:
         return None
     count = exact_quotient(mean[0].size, mean.output.size)
     return count if isinstance(count, int) else None

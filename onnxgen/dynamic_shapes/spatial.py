@@ -8,18 +8,21 @@ from fractions import Fraction
 
 from onnxgen.building.builder import Builder
 from onnxgen.dynamic_shapes import ambiguities, size_constants
-from onnxgen.dynamic_shapes.axis_factors import AxisFactor, NotDynamic, Tracked, after_reshape
-from onnxgen.dynamic_shapes.axis_maps import AxisMap
-from onnxgen.dynamic_shapes.rebuild import Rebuilder
-from onnxgen.dynamic_shapes.windows import (
+from onnxgen.dynamic_shapes.axis_factors import (
     CONVOLUTIONS,
     POOLS,
+    AxisFactor,
+    NotDynamic,
+    Tracked,
+    after_reshape,
     grown,
     margins,
     reach,
     stride,
     whole_axis,
 )
+from onnxgen.dynamic_shapes.axis_maps import AxisMap
+from onnxgen.dynamic_shapes.rebuild import Rebuilder
 from onnxgen.ir.dims import Dim, Dims
 from onnxgen.ir.graph import Graph, Node, Value
 from onnxgen.recipes.adaptive_pooling import ADAPTIVE_POOL
@@ -56,77 +59,79 @@ class Spatial(Rebuilder):
         self.warnings += size_constants.review(graph, self)
         self.warnings += ambiguities.review(graph, self)
 
-    def extent(self, place: AxisFactor) -> Dim:
-        if self._slacks.setdefault((place.extent, place.rate), place.slack) != place.slack:
+    def extent(self, factor: AxisFactor) -> Dim:
+        if self._slacks.setdefault((factor.extent, factor.rate), factor.slack) != factor.slack:
             self._needs_multiple = True  # Two paths would round differently.
-        return super().extent(place)
+        return super().extent(factor)
 
     def crossed(
         self, node: Node, axes: AxisMap, operands: Mapping[int, Tracked], label: int
     ) -> list[AxisFactor]:
         if node.op in _STATISTICS:
-            return [place for place in operands[0].places if place.axis == label]
+            return [factor for factor in operands[0].factors if factor.axis == label]
         if node.op in ("MatMul", "ReduceSum") and any(map(self._is_weighted, node.operands)):
             return []
         if node.op == "Concat" or axes.inputs[0] != axes.outputs[0]:
             raise NotDynamic("works across that axis")
-        place = whole_axis(node[0], operands[0], label)
-        gain = _gain(node, place)
-        result = grown(node, place, gain)
+        factor = whole_axis(node[0], operands[0], label)
+        gain = _gain(node, factor)
+        result = grown(node, factor, gain)
         self._has_padded |= node.op == "Pad" or any(node.attrs.get("pads", ()))
-        unused = None if self._has_padded or gain >= 1 else _unused_elements(node, place)
+        unused = None if self._has_padded or gain >= 1 else _unused_elements(node, factor)
         if unused is not None:
-            result = replace(result, slack=(place.slack + unused) * gain)
-        if (gain != 1 and unused is None) or place not in operands[0].places:
+            result = replace(result, slack=(factor.slack + unused) * gain)
+        if (gain != 1 and unused is None) or factor not in operands[0].factors:
             self._needs_multiple = True
         return [result]
 
     def _is_weighted(self, value: Value) -> bool:
         """Whether `value` holds attention weights, which make a sum over positions a mean."""
-        if (node := value.node) is None or not self[value].places:
+        if (node := value.node) is None or not self[value].factors:
             return False
         if node.op == "Softmax":
-            return any(f.axis == value.axis(node.attrs.get("axis", -1)) for f in self[value].places)
+            return any(
+                f.axis == value.axis(node.attrs.get("axis", -1)) for f in self[value].factors
+            )
         is_passed_on = node.op in (*VIEWS, "Cast", "Expand", "Identity", "Mul")
         return is_passed_on and any(map(self._is_weighted, dict.fromkeys(node.operands)))
 
-    def moved(self, place: AxisFactor, source: Dims, target: Dims) -> AxisFactor:
+    def moved(self, factor: AxisFactor, source: Dims, target: Dims) -> AxisFactor:
         """Follow a reshape, which may cut the axis into small blocks as space-to-depth does."""
-        found = after_reshape(place, source, target)
-        if place.extent == 1:
-            if len(source) == len(target) and place in found and target[place.axis] == 1:
-                return place
+        found = after_reshape(factor, source, target)
+        if factor.extent == 1:
+            if len(source) == len(target) and factor in found and target[factor.axis] == 1:
+                return factor
             raise NotDynamic("drops or moves an axis that has shrunk to 1, and would now grow")
         self._needs_multiple |= not found
         for block in range(2, _LARGEST_BLOCK + 1):
-            if not found and place.extent % block == 0 and place.extent // block > block:
-                blocks = replace(place, extent=place.extent // block, rate=place.rate / block)
+            if not found and factor.extent % block == 0 and factor.extent // block > block:
+                blocks = replace(factor, extent=factor.extent // block, rate=factor.rate / block)
                 found = after_reshape(blocks, source, target)
-        return found[0] if found else super().moved(place, source, target)
+        return found[0] if found else super().moved(factor, source, target)
 
-    def demand(self, old: Value, places: Sequence[AxisFactor]) -> Tracked:
+    def demand(self, old: Value, factors: Sequence[AxisFactor]) -> Tracked:
         """Resize a tensor of a fixed size, as in a pyramid, to that of the tensor that it meets."""
         node = old.node
-        if not node or node.op != "Resize" or self[old].places:
-            return super().demand(old, places)
+        if not node or node.op != "Resize" or self[old].factors:
+            return super().demand(old, factors)
         b, x = self.b, self[node[0]].value
-        dims = self.readable(self.dims(old, places))
-        resized = {place.axis for place in places}
+        dims = self.readable(self.dims(old, factors))
+        resized = {factor.axis for factor in factors}
         if all(x.dims[axis] == 1 for axis in resized):
             kept = [1 if axis in resized else size for axis, size in enumerate(dims)]
             if all(size in (1, new) for size, new in zip(x.dims, kept, strict=True)):
-                return Tracked(b.expand(x, dims), tuple(places))
+                return Tracked(b.expand(x, dims), tuple(factors))
         # With whole factors, all ways to pick the nearest pixel agree, so the source's is unknown.
         if node.attrs.get("mode") != "linear" or min(resized) < 2 or "axes" in node.attrs:
-            return super().demand(old, places)
+            return super().demand(old, factors)
         values = self.append(node, [x, None, None, b.sizes(dims)], [dims])
-        return Tracked(values[0], tuple(places))
+        return Tracked(values[0], tuple(factors))
 
 
-def _gain(node: Node, place: AxisFactor) -> Fraction:
+def _gain(node: Node, factor: AxisFactor) -> Fraction:
     """By how much the result's axis grows with each element of the operand's."""
-    op, axis, result = node.op, place.axis, node.output.dims[place.axis]
-    if op in POOLS and result == 1 and reach(node, axis) == place.extent:
+    op, axis, result = node.op, factor.axis, node.output.dims[factor.axis]
+    if op in POOLS and result == 1 and reach(node, axis) == factor.extent:
         raise NotDynamic(
             "covers that whole axis, so it may stand for a global pool or a sliding one"
         )
@@ -136,10 +141,10 @@ def _gain(node: Node, place: AxisFactor) -> Fraction:
         return Fraction(stride(node, axis))
     if op == "Pad":
         return Fraction(1)
-    if op == "Slice" and 2 * sum(margins(node, axis)) < place.extent:
+    if op == "Slice" and 2 * sum(margins(node, axis)) < factor.extent:
         return Fraction(1, stride(node, axis))
     if op in ("Resize", "DepthToSpace", "SpaceToDepth") and isinstance(result, int):
-        gain = Fraction(result, place.extent)
+        gain = Fraction(result, factor.extent)
         scales = small_contents(node.optional(2)) if op == "Resize" else None
         if 1 in (gain.numerator, gain.denominator) and (scales is None or float(gain) in scales):
             return gain
@@ -147,13 +152,13 @@ def _gain(node: Node, place: AxisFactor) -> Fraction:
     raise NotDynamic("works across that axis")
 
 
-def _unused_elements(node: Node, place: AxisFactor) -> int | None:
+def _unused_elements(node: Node, factor: AxisFactor) -> int | None:
     """How many elements a convolution leaves over at the end, if it provably never pads.
 
     One whose windows tile the axis may have `same` padding, which is 0 at the source's size.
     """
     if node.op not in CONVOLUTIONS or "auto_pad" in node.attrs:
         return None
-    span, hop = reach(node, place.axis), stride(node, place.axis)
-    count, unused = divmod(place.extent - span, hop)
-    return unused if count < (place.extent - 1) // hop else None
+    span, hop = reach(node, factor.axis), stride(node, factor.axis)
+    count, unused = divmod(factor.extent - span, hop)
+    return unused if count < (factor.extent - 1) // hop else None

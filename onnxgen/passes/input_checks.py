@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from irsource.dynamic_dims import step_text
+from irsource.dynamic_dims import multiple_text
 from onnxgen.building.builder import Builder
 from onnxgen.ir.dtypes import I64
 from onnxgen.ir.graph import Graph, Value
@@ -34,7 +34,7 @@ def _checked(b: Builder, x: Value) -> Value:
     wanted = b.Add(shape, b.Mod(shifted, multiples))
     # The runtime's error quotes the name of the node, which is that of its site.
     demand = ", ".join(
-        f"axis {axis} of {x.label} must be {step_text(remainder, multiple)}"
+        f"axis {axis} of {x.label} must be {multiple_text(remainder, multiple)}"
         for axis, (multiple, remainder) in enumerate(rules)
         if multiple > 1
     )

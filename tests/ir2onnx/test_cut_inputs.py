@@ -35,7 +35,7 @@ def test_the_two_halves_make_the_whole(text, keys, values, provider):
 
 
 @pytest.mark.parametrize(("text", "keys", "values"), CASES, ids=["mil", "relay"])
-def test_one_result_of_several_is_cut_and_its_batch_freed(text, keys, values):
+def test_one_result_of_several_is_cut_and_its_batch_made_dynamic(text, keys, values):
     step = ir2onnx.load(saved("model.txt", text), cut_inputs=keys, input_shape={keys: "batch,2"})
     (y,) = step(MEMORY, QUERY, np.float32([[0, 0], [1, 1]])).values()
     assert y.tolist() == [[3, 4], [13, 104]]

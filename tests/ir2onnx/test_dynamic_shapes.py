@@ -1,4 +1,4 @@
-"""Freed sizes and cut inputs as users meet them: flags, sessions, `verify` and `inspect`."""
+"""Dynamic dimensions and cut inputs as users meet them: flags, sessions, `verify` and `inspect`."""
 
 import json
 
@@ -67,7 +67,7 @@ def test_a_converted_model_keeps_its_names_and_limits():
 
 @pytest.mark.parametrize("provider", ["cpu", "reference"])
 @pytest.mark.parametrize("sizes", [("?", -1), (3, 4), ("rows", None)])
-def test_unnamed_and_pinned_sizes_go_together(provider, sizes):
+def test_unnamed_and_static_sizes_go_together(provider, sizes):
     shapes = {"x": (*sizes, 2), "mask": sizes}
     assert_allclose(
         ir2onnx.load(saved("m.mil", POOLED), provider, input_shape=shapes)(X, MASK)["y"], Y

@@ -1,8 +1,8 @@
-"""Random programs whose fixed sizes are freed. Each must be right at other sizes, or be refused.
+"""Random programs whose static sizes are made dynamic. Each is right at other sizes, or refused.
 
 - `row`: a batch of 1, against the interpreter on each row. It may never be refused.
 - `length`: against the interpreter on the padded input.
-- `rows`, `image`: a flexible program is frozen and freed again, and must equal the original.
+- `rows`, `image`: a flexible program is frozen and made dynamic again to equal the original.
 """
 
 from contextlib import suppress
@@ -37,8 +37,8 @@ def _row(s):
     x = s.input(dims)
     y = grow(s, x, s.pick(1, 2, 3, 5))
     others = [t for t in s.inputs if t is not x and 1 in t.dims and callable(s.inputs[t])]
-    freed = [x, *(t for t in others if s.chance(0.3))]
-    return y, {(t, t.dims.index(1)): "batch" for t in freed}
+    dynamic = [x, *(t for t in others if s.chance(0.3))]
+    return y, {(t, t.dims.index(1)): "batch" for t in dynamic}
 
 
 def _rows(s):
@@ -62,16 +62,16 @@ def _length(s):
     s.dynamic_share = 0
     batch = s.pick(1, 1, 2)
     x, mask = s.input([batch, LENGTH, 4]), s.input([batch, LENGTH], fill=text_motifs.mask_fill)
-    freed = {
+    dynamic = {
         (t, axis): ("batch", "length")[axis] for t in (x, mask) for axis in s.pick([1], [0, 1])
     }
-    freed |= {(t, axis): name for (_, axis), name in freed.items() for t in (x, mask)}
+    dynamic |= {(t, axis): name for (_, axis), name in dynamic.items() for t in (x, mask)}
     for _ in range(s.pick(1, 1, 2)):
         with suppress(Unfit):
             x = text_motifs.layer(s, x, mask) if s.chance(0.85) else grow(s, x, 1)
     with suppress(Unfit):
         x = text_motifs.pooled(s, x, mask) if x.dims[:-1] == mask.dims and s.chance() else x
-    return x, freed
+    return x, dynamic
 
 
 def _axes_of(s, names):
@@ -79,13 +79,13 @@ def _axes_of(s, names):
     return {(t, axis): names[size] for t, axis, size in axes if size in names}
 
 
-class FreedCase:
-    """`refusal` is the error if the sizes cannot be freed."""
+class DynamicCase:
+    """`refusal` is the error if the sizes cannot be dynamic."""
 
     def __init__(self, seed, source_format, kind, folder):
         self.kind, self.folder = kind, folder
         self.sketch = s = Sketch(seed, source_format)
-        y, self.freed = {"row": _row, "rows": _rows, "length": _length, "image": _image}[kind](s)
+        y, self.dynamic = {"row": _row, "rows": _rows, "length": _length, "image": _image}[kind](s)
         s.main.results = list(dict.fromkeys([s.unary("identity", y), *s.main.results]))
         self.options = s.pick({"optimize": False}, {}, {"target": "cpu"}, {"target": "cuda"})
         self.original = self._open({}, "original") if kind in FROZEN else None
@@ -93,9 +93,9 @@ class FreedCase:
         for t in s.inputs if kind in FROZEN else ():
             object.__setattr__(t, "dims", tuple(evaluate(n, FROZEN[kind]) for n in t.dims))
         shapes = {
-            t.name: [n if isinstance(n, int) else None for n in t.dims] for t, _ in self.freed
+            t.name: [n if isinstance(n, int) else None for n in t.dims] for t, _ in self.dynamic
         }
-        for (t, axis), name in self.freed.items():
+        for (t, axis), name in self.dynamic.items():
             shapes[t.name][axis] = name
         self.source = self.refusal = None
         try:
@@ -115,14 +115,16 @@ class FreedCase:
             return source
 
     def _feeds(self, turn):
-        free = {size.name: size for size in self.source.freed.sizes}
+        found = {size.name: size for size in self.source.dynamic.sizes}
         sizes = {"batch": (3, 1, 2)[turn], "length": (4, LENGTH, 1)[turn]}
-        for name, size in free.items():
-            stepped = size.source + (1, 0, -1)[turn] * size.step
-            sizes[name] = max(sizes.get(name, stepped), size.least)
+        for name, size in found.items():
+            nearby = size.source + (1, 0, -1)[turn] * size.multiple
+            sizes[name] = max(sizes.get(name, nearby), size.least)
         symbols = dict(FROZEN.get(self.kind, {"a": 2, "b": 3, "c": 4}))
         for t, dims in self.dims.items():
-            axes = {axis: self.freed[t, axis] for axis in range(t.rank) if (t, axis) in self.freed}
+            axes = {
+                axis: self.dynamic[t, axis] for axis in range(t.rank) if (t, axis) in self.dynamic
+            }
             symbols |= {str(dims[axis]): sizes[name] for axis, name in axes.items()}
             changed = (sizes[axes[axis]] if axis in axes else n for axis, n in enumerate(dims))
             object.__setattr__(t, "dims", tuple(changed))
@@ -136,7 +138,7 @@ class FreedCase:
     def check(self):
         if self.refusal:
             assert self.kind != "row" or "cannot be stacked" in str(self.refusal), self.refusal
-            assert "cannot be freed" in str(self.refusal), self.refusal
+            assert "cannot be a dynamic" in str(self.refusal), self.refusal
             return
         if any(set(dims) - {A, B, *range(999)} for dims in self.dims.values()) and self.original:
             return  # An input of a derived size, such as 2a, cannot be given a name.

@@ -33,7 +33,7 @@ class Step:
 
 def trace(run: Run, model: Model, *, isolated: bool, provider: Provider = "cpu") -> list[Step]:
     """With `isolated`, the interpreter goes on from the model's values, so errors stay apart."""
-    if run.source.freed and run.source.freed.changes_sizes(run.feeds):
+    if run.source.dynamic and run.source.dynamic.changes_sizes(run.feeds):
         return []  # The model's inner values have other shapes than the source's.
     steps: list[Step] = []
     exposed = _Exposed(run, model, provider)

@@ -5,7 +5,7 @@ from numpy.testing import assert_allclose
 from irsource.errors import SourceError
 from onnxgen.ir.dtypes import I64
 from onnxgen.recipes import control_flow
-from tests.support.dynamic_shapes import freed, softmax
+from tests.support.dynamic_shapes import dynamic, softmax
 from tests.support.graphs import build, normal
 
 W, TABLE = normal(6, 6), normal(4, 6, seed=1)
@@ -22,7 +22,7 @@ def heads(b, x):
 
 @pytest.mark.parametrize("rows", [1, 2])
 def test_the_batch_passes_through_heads_and_attention_is_still_fused(rows):
-    model, x = freed(heads, {"x": normal(rows, 4, 6)}, batch={"x": 0}), normal(3, 4, 6)
+    model, x = dynamic(heads, {"x": normal(rows, 4, 6)}, batch={"x": 0}), normal(3, 4, 6)
     q = (x @ W).reshape(3, 4, 2, 3).swapaxes(1, 2)
     wanted = (softmax(q @ q.swapaxes(2, 3)) @ q).swapaxes(1, 2).reshape(3, 4, 6)
     assert_allclose(model(x), wanted, atol=1e-4)
@@ -56,7 +56,7 @@ ALONE = {
 @pytest.mark.parametrize("name", ALONE)
 def test_each_row_of_a_batch_of_one_is_computed_alone(name):
     function, wanted = ALONE[name]
-    model, x = freed(function, {"x": normal(1, 4, 6)}, batch={"x": 0}), normal(3, 4, 6)
+    model, x = dynamic(function, {"x": normal(1, 4, 6)}, batch={"x": 0}), normal(3, 4, 6)
     assert_allclose(model(x), wanted(x), atol=1e-6, strict=True)
     assert not model.ops["Loop"] and not model.warnings
 
@@ -65,7 +65,7 @@ def test_a_reduction_over_all_axes_warns():
     def function(b, x):
         return b.Sub(x, b.ReduceMax(x, keepdims=0))
 
-    model, x = freed(function, {"x": normal(1, 5)}, batch={"x": 0}), normal(3, 5)
+    model, x = dynamic(function, {"x": normal(1, 5)}, batch={"x": 0}), normal(3, 5)
     assert_allclose(model(x), x - x.max(1, keepdims=True))
     assert model.warnings == ["reduces over all axes, so each row is reduced alone"]
 
@@ -77,14 +77,14 @@ def test_an_inner_batch_stays_on_its_axis():
 
     examples = {"x": normal(4, 1, 3), "h": normal(1, 1, 2)}
     x, h = normal(4, 5, 3), normal(1, 5, 2)
-    got = freed(function, examples, batch={"x": 1, "h": 1})(x, h)
+    got = dynamic(function, examples, batch={"x": 1, "h": 1})(x, h)
     for step in x:
         h = np.tanh(step @ normal(1, 2, 3)[0].T + h @ normal(1, 2, 2)[0].T)
     assert_allclose(got, h, atol=1e-5, strict=True)
 
 
 def test_each_row_draws_its_own_noise():
-    model = freed(
+    model = dynamic(
         lambda b, x: b.Add(x, b.RandomNormal(shape=[1, 4])), {"x": normal(1, 4)}, batch={"x": 0}
     )
     assert len(np.unique(model(np.zeros((3, 4), np.float32)))) == 12
@@ -98,7 +98,7 @@ def test_only_the_part_with_ragged_values_runs_in_a_loop():
     def function(b, x):
         return b.Exp(b.reduce("ReduceSum", positives(b, b.Tanh(x)), [0]))
 
-    model, x = freed(function, {"x": normal(1, 5)}, batch={"x": 0}), normal(3, 5)
+    model, x = dynamic(function, {"x": normal(1, 5)}, batch={"x": 0}), normal(3, 5)
     assert_allclose(model(x), np.exp(np.tanh(x).clip(0).sum(1)), rtol=1e-5)
     top_level = [node.op_type for node in model.compiled.model.graph.node]
     assert {"Tanh", "Loop"} <= set(top_level) and "Compress" not in top_level
@@ -107,7 +107,7 @@ def test_only_the_part_with_ragged_values_runs_in_a_loop():
 
 def test_ragged_outputs_are_refused():
     with pytest.raises(SourceError, match="rows cannot be stacked"):
-        freed(positives, {"x": normal(1, 5)}, batch={"x": 0})
+        dynamic(positives, {"x": normal(1, 5)}, batch={"x": 0})
 
 
 def test_a_branch_that_each_row_chooses_runs_in_a_loop():
@@ -116,7 +116,7 @@ def test_a_branch_that_each_row_chooses_runs_in_a_loop():
         return control_flow.branch(b, is_high, lambda: [b.Neg(x)], lambda: [b.Abs(x)])
 
     x = np.float32([[1, -2], [-3, -4]])
-    model = freed(function, {"x": x[:1]}, batch={"x": 0})
+    model = dynamic(function, {"x": x[:1]}, batch={"x": 0})
     assert model(x).tolist() == [[-1, 2], [3, 4]]
     assert model(x[[0, 0]]).tolist() == [[-1, 2]] * 2
 
@@ -128,7 +128,7 @@ def test_a_loop_carries_the_batch(rows):
         step = lambda v: [b.Add(v[0], 1), b.Add(b.Mul(v[1], 2), x)]  # noqa: E731
         return control_flow.loop(b, start, lambda v: b.Less(v[0], 3), step)[1]
 
-    model, x = freed(function, {"x": normal(rows, 3)}, batch={"x": 0}), normal(5, 3)
+    model, x = dynamic(function, {"x": normal(rows, 3)}, batch={"x": 0}), normal(5, 3)
     assert_allclose(model(x), 7 * x, rtol=1e-5)
     assert model.ops["Loop"] == 1
 
@@ -145,11 +145,11 @@ MIXING = {
 @pytest.mark.parametrize("reason", MIXING)
 def test_rows_that_the_source_mixes_are_refused(reason):
     with pytest.raises(SourceError, match=reason):
-        freed(MIXING[reason], {"x": normal(2, 6)}, batch={"x": 0})
+        dynamic(MIXING[reason], {"x": normal(2, 6)}, batch={"x": 0})
 
 
 def test_a_constant_that_is_the_same_in_each_row_grows():
-    model = freed(lambda b, x: b.Add(x, TABLE[[0, 0]]), {"x": normal(2, 6)}, 5, batch={"x": 0})
+    model = dynamic(lambda b, x: b.Add(x, TABLE[[0, 0]]), {"x": normal(2, 6)}, 5, batch={"x": 0})
     assert_allclose(model(normal(5, 6)), normal(5, 6) + TABLE[0])
     assert model.session.get_inputs()[0].shape == [5, 6]
 
@@ -157,9 +157,9 @@ def test_a_constant_that_is_the_same_in_each_row_grows():
 def test_a_shape_from_another_input_is_refused():
     examples = {"x": normal(2, 6), "shape": np.int64([2, 6])}
     with pytest.raises(SourceError, match="known only at run time"):
-        freed(lambda b, x, shape: b.Add(x, b.full(shape, 1, x.dtype)), examples, batch={"x": 0})
+        dynamic(lambda b, x, shape: b.Add(x, b.full(shape, 1, x.dtype)), examples, batch={"x": 0})
 
 
 def test_an_input_that_keeps_its_rows_is_named():
     with pytest.raises(SourceError, match="give that axis of `y` the same name"):
-        freed(lambda b, x, y: b.Add(x, y), {"x": normal(2, 6), "y": normal(2, 6)}, batch={"x": 0})
+        dynamic(lambda b, x, y: b.Add(x, y), {"x": normal(2, 6), "y": normal(2, 6)}, batch={"x": 0})

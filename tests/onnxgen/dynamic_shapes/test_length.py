@@ -4,7 +4,7 @@ from numpy.testing import assert_allclose
 
 from irsource.errors import SourceError
 from onnxgen.ir.dtypes import BOOL, I64
-from tests.support.dynamic_shapes import freed, softmax
+from tests.support.dynamic_shapes import dynamic, softmax
 from tests.support.graphs import normal
 
 L = 8
@@ -14,7 +14,7 @@ X, SEEN = normal(1, 5, 4), np.float32([[1, 1, 1, 1, 0]])
 
 
 def shorter(function, **more):
-    return freed(function, EXAMPLES, length={"x": 1, "mask": 1}, **more)
+    return dynamic(function, EXAMPLES, length={"x": 1, "mask": 1}, **more)
 
 
 def attention(hide):
@@ -151,7 +151,7 @@ def test_operators_that_padding_cannot_change(name):
 
 @pytest.mark.parametrize("name", LEAKING)
 def test_operators_that_padding_changes_are_refused(name):
-    with pytest.raises(SourceError, match="`length` cannot be freed from 8"):
+    with pytest.raises(SourceError, match="`length` cannot be a dynamic length"):
         shorter(LEAKING[name])
 
 
@@ -160,7 +160,7 @@ def test_the_padding_token_is_found():
         kept = b.cast(b.Not(b.Equal(ids, 3)), POSITIONS.dtype)
         return b.MatMul(b.unsqueeze(kept, [1]), b.Gather(POSITIONS, ids))
 
-    model = freed(function, {"ids": np.zeros((1, L), np.int64)}, length={"ids": 1})
+    model = dynamic(function, {"ids": np.zeros((1, L), np.int64)}, length={"ids": 1})
     assert_allclose(model(np.int64([[5, 0, 3]]))[0, 0], POSITIONS[5] + POSITIONS[0])
     assert model.sizes["length"].padding == {"ids": 3}
 
@@ -171,12 +171,12 @@ def test_pooling_at_the_largest_token():
         return b.GatherND(b.CumSum(b.Gather(POSITIONS, ids), 1), coordinates)
 
     examples = {"ids": np.zeros((1, L), np.int64)}
-    model = freed(function, examples, batch={"ids": 0}, length={"ids": 1})
+    model = dynamic(function, examples, batch={"ids": 0}, length={"ids": 1})
     wanted = [POSITIONS[2] + POSITIONS[7], POSITIONS[7]]
     assert_allclose(model(np.int64([[2, 7, 0], [7, 1, 1]])), wanted, atol=1e-6)
 
 
 def test_a_pinned_length_cannot_pass_the_sources():
-    assert shorter(attention(added), pinned=5).session.get_outputs()[0].shape == [1, 5, 4]
+    assert shorter(attention(added), static=5).session.get_outputs()[0].shape == [1, 5, 4]
     with pytest.raises(SourceError, match="cannot be 9: the source's is the longest"):
-        shorter(attention(added), pinned=9)
+        shorter(attention(added), static=9)

@@ -4,7 +4,7 @@ from numpy.testing import assert_allclose
 
 from irsource.errors import SourceError
 from onnxgen.recipes.resampling import resize
-from tests.support.dynamic_shapes import freed
+from tests.support.dynamic_shapes import dynamic
 from tests.support.graphs import build, normal
 
 KERNEL = normal(2, 2, 3, 3)
@@ -36,24 +36,26 @@ def cropped(b, x):
     return b.slice(b.slice(x, 2, 1, x.shape[2] - 1), 3, 0, x.shape[3], 2)
 
 
-def images(function, size=16, pinned=None):
-    return freed(function, {"x": normal(1, 2, size, size)}, pinned, height={"x": 2}, width={"x": 3})
+def images(function, size=16, static=None):
+    return dynamic(
+        function, {"x": normal(1, 2, size, size)}, static, height={"x": 2}, width={"x": 3}
+    )
 
 
 @pytest.mark.parametrize(
-    ("function", "steps"), [(unet, [4, 4]), (shuffled, [2, 2]), (cropped, [1, 2])]
+    ("function", "multiples"), [(unet, [4, 4]), (shuffled, [2, 2]), (cropped, [1, 2])]
 )
-def test_a_freed_network_is_the_one_frozen_at_the_other_size(function, steps):
+def test_a_dynamic_network_is_the_one_frozen_at_the_other_size(function, multiples):
     model, x = images(function), normal(1, 2, 24, 12)
     assert_allclose(model(x), build(function, x)(x), atol=1e-5, strict=True)
-    assert [size.step for size in model.sizes.values()] == steps
+    assert [size.multiple for size in model.sizes.values()] == multiples
 
 
 def test_a_size_that_is_no_multiple_keeps_its_remainder():
     model, x = images(lambda b, x: halved(b, halved(b, x)), 17), normal(1, 2, 9, 21)
     assert model(x).shape == (1, 2, 3, 6)
     with pytest.raises(SourceError, match=r"cannot be 20[\s\S]*choose 17 or 21"):
-        images(lambda b, x: halved(b, halved(b, x)), 17, pinned=20)
+        images(lambda b, x: halved(b, halved(b, x)), 17, static=20)
 
 
 TIED = {
@@ -183,4 +185,4 @@ def test_strides_that_never_pad_allow_any_size(size):
 
 
 def test_windows_that_tile_the_source_may_have_had_same_padding():
-    assert [size.step for size in images(unpadded, 17).sizes.values()] == [4, 4]
+    assert [size.multiple for size in images(unpadded, 17).sizes.values()] == [4, 4]

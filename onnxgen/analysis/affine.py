@@ -8,17 +8,14 @@ inside them is put off to the end.
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 import numpy as np
 
-from irsource.arrays import Array, DType
-from onnxgen.ir.dims import product
-from onnxgen.ir.dtypes import I8, U8
+from irsource.arrays import Array
+from onnxgen.ir.dtypes import I8, U8, type_range
 from onnxgen.ir.graph import Node, Value
-from onnxgen.semantics.accessors import pad_fill
 from onnxgen.semantics.evaluation import small_contents
-from onnxgen.semantics.operators import VIEWS
 from onnxgen.semantics.quantization import (
     DEQUANTIZE,
     FRACTION_BITS,
@@ -27,10 +24,7 @@ from onnxgen.semantics.quantization import (
     ROUND_AWAY,
 )
 
-MOST_STEPS = 32
 MOST_PARAMETERS = 1 << 16
-# How many sums, products and copies `value_range` looks through.
-DEEPEST = 6
 
 Range = tuple[float, float]
 
@@ -92,7 +86,7 @@ def _compact(array: Array) -> Array:
 
 
 @dataclass(frozen=True)
-class _Step:
+class AffineNode:
     """`result` is `map(x)`, rounded if `rounds`. A float becomes an integer if `truncates`."""
 
     result: Value
@@ -102,134 +96,26 @@ class _Step:
     truncates: bool = False
 
 
-@dataclass(frozen=True)
-class Traced:
-    """The traced value is `map(leaf)`, and `span` bounds the leaf.
-
-    `is_shared` says that a value on the way, or the leaf, has other users. `is_whole` says
-    that the traced value holds whole numbers, whatever its type.
-    """
-
-    leaf: Value
-    map: Affine
-    span: Range
-    is_shared: bool = False
-    is_whole: bool = False
-
-    @property
-    def clips(self) -> bool:
-        """Whether the map's limits can have an effect."""
-        return any((self.map(end) != self.map.unclipped()(end)).any() for end in self.span)
-
-
-def type_range(dtype: DType) -> Range:
-    if dtype.kind not in "iu":
-        return (0, 1) if dtype.kind == "b" else (-np.inf, np.inf)
-    return float(np.iinfo(dtype).min), float(np.iinfo(dtype).max)
-
-
-def is_shared(value: Value) -> bool:
-    return sum(user.op != "Shape" for user in value.users) > 1
-
-
-def trace(
-    value: Value, outer: Affine | None = None, *, unshared: bool = False, depth: int = DEEPEST
-) -> Traced:
-    """Follow `value` back as far as the form holds, but not past the last bytes.
-
-    Without `outer` the map is exact. With it, the map is that of `outer(value)`, and skips each
-    rounding that moves this by half a step at most. `unshared` stops at a value with other users.
-    """
-    steps: list[_Step] = []
-    gain = None if outer is None else outer.scale
-    while len(steps) < MOST_STEPS and (step := _step(value)):
-        if step.rounds and (gain is None or np.abs(gain).max() > 1 + 1e-6):
-            break
-        steps.append(step)
-        value, gain = step.x, None if gain is None else gain * step.map.scale
-        is_converted = value.node is not None and value.node.op in ("BitwiseXor", "Cast")
-        if (value.dtype == U8 and not is_converted) or (unshared and is_shared(value)):
-            break
-    if at_bytes := [count for count, step in enumerate(steps, 1) if step.x.dtype in (I8, U8)]:
-        del steps[at_bytes[-1] :]
-        value = steps[-1].x
-    found = _without_overflow(value, steps[::-1], depth)
-    mapped = found.map if outer is None else outer.after(found.map)
-    return replace(found, map=mapped)
-
-
-def _without_overflow(leaf: Value, steps: list[_Step], depth: int) -> Traced:
-    """Compose `steps` from the leaf up. One that may wrap or truncate becomes the leaf."""
-    found = Traced(leaf, Affine(), _leaf_range(leaf, depth))
-    is_whole = not leaf.is_float
-    for step in steps:
-        mapped, limits = step.map.after(found.map), type_range(step.result.dtype)
-        low, high = mapped.image(found.span)
-        if low < limits[0] or high > limits[1] or (step.truncates and not is_whole):
-            found, is_whole = Traced(step.result, Affine(), limits), True
-            continue
-        found = Traced(found.leaf, mapped, found.span, found.is_shared or is_shared(step.x))
-        keeps_whole = all((part == np.rint(part)).all() for part in step.map.parts.values())
-        is_whole = step.rounds or not step.result.is_float or (is_whole and keeps_whole)
-    return replace(found, is_whole=is_whole)
-
-
-def value_range(value: Value, depth: int = DEEPEST) -> Range:
-    """Bounds on the elements of `value`."""
-    found = trace(value, Affine(), depth=depth)
-    low, high = found.map.image(found.span)
-    return (low, high) if value.is_float else (float(np.floor(low)), float(np.ceil(high)))
-
-
-def _leaf_range(value: Value, depth: int) -> Range:
-    limits, node = type_range(value.dtype), value.node
-    if node is None or value.is_float or not depth:
-        return limits
-    low, high = limits
-    if node.op in ("ConvInteger", "MatMulInteger"):
-        terms = product(node[1].dims[1:]) if node.op == "ConvInteger" else node[0].dims[-1]
-        if isinstance(terms, int):
-            low, high = -float(terms) * 255**2, float(terms) * 255**2
-    elif node.op in (*VIEWS, "Concat", "MaxPool", "Pad", "Slice"):
-        data = node.operands if node.op == "Concat" else [node[0]]
-        ends = [end for x in data for end in value_range(x, depth - 1)]
-        if node.op == "Pad":
-            fill = pad_fill(node)
-            ends += limits if fill is None else [fill.item()]
-        low, high = min(ends), max(ends)
-    elif node.op in ("Clip", RESCALE) and (step := _step(value)):
-        low, high = step.map.image(value_range(step.x, depth - 1))
-        low, high = np.floor(low), np.ceil(high)
-    elif node.op == "BitwiseAnd" and (mask := _parameter(node[1])) is not None and mask.min() >= 0:
-        low, high = 0, mask.max()
-    elif node.op in _COMBINE:
-        first, second = (value_range(operand, depth - 1) for operand in node.operands)
-        corners = _COMBINE[node.op].outer(first, second)
-        low, high = corners.min(), corners.max()
-    return (low, high) if limits[0] <= low and high <= limits[1] else limits
-
-
-_COMBINE: dict[str, np.ufunc] = {"Add": np.add, "Sub": np.subtract, "Mul": np.multiply}
-
-
-def _parameter(value: Value | None) -> Array | None:
+def constant_operand(value: Value | None) -> Array | None:
+    """The numbers in a constant of moderate size, as float64; None if it is empty or has NaN."""
     array = small_contents(value, MOST_PARAMETERS)
     if array is None or not array.size or array.dtype.kind not in "iuf":
         return None
     return None if np.isnan(array).any() else array.astype(np.float64)
 
 
-def _step(value: Value) -> _Step | None:
+def affine_node(value: Value) -> AffineNode | None:
+    """The node that makes `value`, as an affine map of its one operand that is not constant."""
     node = value.node
     if node is None or node.op not in _READERS or value.is_constant:
         return None
     if byte := unflipped(node):
-        return _Step(value, byte, Affine.of(offset=128 if value.dtype == U8 else -128))
+        return AffineNode(value, byte, Affine.of(offset=128 if value.dtype == U8 else -128))
     varying = [operand for operand in node.operands if not operand.is_constant]
     if len(varying) != 1 or varying[0].dims != value.dims or varying[0].dtype.kind not in "iuf":
         return None
     x = varying[0]
-    arrays = [None if operand is x else _parameter(operand) for operand in node.inputs]
+    arrays = [None if operand is x else constant_operand(operand) for operand in node.inputs]
     if sum(array is not None for array in arrays) != len(node.operands) - 1:
         return None
     if node[0] is not x and node.op not in ("Add", "Sub", "Mul", "Max", "Min"):
@@ -239,7 +125,9 @@ def _step(value: Value) -> _Step | None:
     if found is None or not (np.isfinite(found.scale).all() and np.isfinite(found.offset).all()):
         return None
     rounds = node.op in ("Round", ROUND_AWAY, QUANTIZE, RESCALE)
-    return _Step(value, x, found, rounds, node.op == "Cast" and x.is_float and not value.is_float)
+    return AffineNode(
+        value, x, found, rounds, node.op == "Cast" and x.is_float and not value.is_float
+    )
 
 
 def unflipped(node: Node) -> Value | None:
@@ -250,7 +138,7 @@ def unflipped(node: Node) -> Value | None:
     xor = node if node.op == "BitwiseXor" else inner
     if xor.output.dtype != U8 or {inner[0].dtype, node.output.dtype} != {I8, U8}:
         return None
-    mask = _parameter(xor[1])
+    mask = constant_operand(xor[1])
     return inner[0] if mask is not None and mask.ndim == 0 and mask == 128 else None
 
 

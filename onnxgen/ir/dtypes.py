@@ -30,6 +30,13 @@ def from_onnx(code: int) -> DType:
     return STRING if code == TensorProto.STRING else helper.tensor_dtype_to_np_dtype(code)
 
 
+def type_range(dtype: DType) -> tuple[float, float]:
+    """The least and the greatest number of a type; infinite for a float."""
+    if dtype.kind not in "iu":
+        return (0, 1) if dtype.kind == "b" else (-np.inf, np.inf)
+    return float(np.iinfo(dtype).min), float(np.iinfo(dtype).max)
+
+
 def is_lossless(source: DType, target: DType) -> bool:
     """Whether a cast keeps every value. Stricter than NumPy, which allows int64 to float64."""
     if source.kind in "iu" and target.kind == "f":

@@ -11,13 +11,13 @@ import math
 from dataclasses import dataclass
 
 from onnxgen.analysis.algebra import affine_of, is_close, product_of, scalar_of
+from onnxgen.analysis.ranges import value_range
 from onnxgen.building.builder import Builder
 from onnxgen.ir.dtypes import F16, F32, is_lossless
 from onnxgen.ir.graph import Node, Value
 from onnxgen.rewriting.rules import rule
 
 CLAMPS = ("Clip", "Max", "Min", "Relu")
-DEEPEST = 4
 # How far from 1 the top of a gate may be: a little more than two roundings to fp16.
 MOST_STRETCH = 2e-3
 
@@ -50,24 +50,11 @@ def _clamp_of(value: Value) -> Clamp | None:
     return Clamp(x, low, high)
 
 
-def _bounds(value: Value, depth: int = DEEPEST) -> tuple[float, float]:
-    """An interval that holds every element of `value` but NaN."""
-    if value.made_by("HardSigmoid"):
-        return 0, 1
-    if not depth:
-        return -math.inf, math.inf
-    if clamp := _clamp_of(value):
-        low, high = (min(max(end, clamp.low), clamp.high) for end in _bounds(clamp.x, depth - 1))
-        return low, high
-    node = value.made_by("MaxPool", "Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze")
-    return _bounds(node[0], depth - 1) if node else (-math.inf, math.inf)
-
-
 @rule(*CLAMPS)
 def drop_idle_clamp(b: Builder, node: Node) -> Value | None:
     if (clamp := _clamp_of(node.output)) is None:
         return None
-    low, high = _bounds(clamp.x)
+    low, high = value_range(clamp.x)
     return clamp.x if clamp.low <= low and high <= clamp.high else None
 
 

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from onnxgen.analysis.affine import trace, type_range, unflipped
+from onnxgen.analysis.affine import unflipped
+from onnxgen.analysis.ranges import fits_type
 from onnxgen.building.builder import Builder
 from onnxgen.ir.dtypes import I8, I32, U8
 from onnxgen.ir.graph import Node, Value
@@ -12,16 +13,14 @@ from onnxgen.rewriting.rules import rule
 from onnxgen.semantics.accessors import pad_fill, pad_mode
 
 
-def _fits_result(cast: Node) -> bool:
-    found, (least, most) = trace(cast[0]), type_range(cast.output.dtype)
-    low, high = found.map.image(found.span)
-    return least <= low and high <= most
-
-
 def _widened(b: Builder, byte: Value) -> Value:
     """Cast bytes to int32, skipping the cast that has just narrowed them from int32."""
     cast = byte.made_by("Cast")
-    return cast[0] if cast and cast[0].dtype == I32 and _fits_result(cast) else b.cast(byte, I32)
+    return (
+        cast[0]
+        if cast and cast[0].dtype == I32 and fits_type(cast[0], byte.dtype)
+        else b.cast(byte, I32)
+    )
 
 
 @rule("BitwiseXor", "Cast")
@@ -43,7 +42,7 @@ def wrap_before_narrowing(b: Builder, node: Node) -> Value | None:
     OpenCV saturates any other Cast of an integer to a byte too, where ONNX wraps around.
     """
     x, dtype = node[0], node.output.dtype
-    if dtype not in (I8, U8) or x.dtype.kind not in "iu" or x.is_constant or _fits_result(node):
+    if dtype not in (I8, U8) or x.dtype.kind not in "iu" or x.is_constant or fits_type(x, dtype):
         return None
     if all(user.op == "BitwiseXor" and unflipped(user) is x for user in node.output.users):
         return None

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import numpy as np
 
-from onnxgen.analysis.affine import type_range, value_range
+from onnxgen.analysis.ranges import value_range
 from onnxgen.building.builder import Builder
 from onnxgen.ir import dims as d
-from onnxgen.ir.dtypes import F32, F64, I32, I64, U8
+from onnxgen.ir.dtypes import F32, F64, I32, I64, U8, type_range
 from onnxgen.ir.graph import Node, Value
 from onnxgen.recipes import fixed_point
 from onnxgen.recipes.quantization import Quantization, as_qdq, spell

@@ -8,16 +8,16 @@ from __future__ import annotations
 import numpy as np
 
 from onnxgen.analysis.algebra import scalar_of
+from onnxgen.analysis.ranges import fits_type
 from onnxgen.building.builder import Builder
 from onnxgen.ir import dims as d
-from onnxgen.ir.dtypes import F16, F32, I32, I64, is_lossless
+from onnxgen.ir.dtypes import F16, F32, I32, I64
 from onnxgen.ir.graph import Node, Value
 from onnxgen.passes.rotary import SWAP_HEADS_AND_SEQUENCE
 from onnxgen.recipes.windows import pad_spatial
 from onnxgen.rewriting.rules import rule
 from onnxgen.semantics.accessors import pad_fill
 from onnxgen.semantics.evaluation import small_contents
-from onnxgen.semantics.operators import VIEWS
 from onnxgen.targets.attention import join_heads
 from onnxgen.targets.tiny_values import keep_small_sigmoids
 
@@ -44,22 +44,6 @@ def keep_zero_padding_before_max_pool(b: Builder, node: Node) -> Value | None:
     return b.refine(padded, node.output.dims)
 
 
-def _fits_int32(x: Value, depth: int = 16) -> bool:
-    """Whether an int64 tensor surely holds only sizes, indices or widened int32 values."""
-    if (array := small_contents(x, 4096)) is not None:
-        return bool((array.astype(I32) == array).all())
-    node = x.node
-    if node is None or not depth:
-        return False
-    if x.items is not None or node.op in ("ArgMax", "ArgMin", "NonZero", "Shape"):
-        return True
-    if node.op == "Cast":
-        return is_lossless(node[0].dtype, I32)
-    if node.op in ("Clip", "Concat", "Max", "Min"):
-        return all(_fits_int32(operand, depth // len(node.operands)) for operand in node.operands)
-    return node.op in (*VIEWS, "Expand", "Gather") and _fits_int32(node[0], depth - 1)
-
-
 @rule("Clip", "Max", "Min", "Sign")
 def compare_wide_integers(b: Builder, node: Node) -> Value | None:
     """Decompose int64 extrema and signs into comparisons.
@@ -68,7 +52,7 @@ def compare_wide_integers(b: Builder, node: Node) -> Value | None:
     and Less are right, and so is a single element, which takes no vector instruction.
     """
     x, *others = node.operands
-    if x.dtype != I64 or node.output.size == 1 or all(map(_fits_int32, node.operands)):
+    if x.dtype != I64 or node.output.size == 1 or all(fits_type(y, I32) for y in node.operands):
         return None
     if node.op == "Sign":
         return b.Sub(b.cast(b.Greater(x, 0), I64), b.cast(b.Less(x, 0), I64))
@@ -85,7 +69,7 @@ def compare_wide_integers(b: Builder, node: Node) -> Value | None:
 def reduce_wide_integers(b: Builder, node: Node) -> Value | None:
     """Reduce int64 by its high halves, then the winners' low halves, to avoid the fault above."""
     x = node[0]
-    if x.dtype != I64 or _fits_int32(x):
+    if x.dtype != I64 or fits_type(x, I32):
         return None
 
     def reduced(halves: Value, **attrs: int) -> Value:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from irsource.errors import SourceError
-from onnxgen.analysis.affine import value_range
+from onnxgen.analysis.ranges import value_range
 from onnxgen.building.builder import Builder
 from onnxgen.ir import dims as d
 from onnxgen.ir.dims import Dim

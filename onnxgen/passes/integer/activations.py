@@ -7,7 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from irsource.arrays import DType
-from onnxgen.analysis.affine import Affine, Traced, trace
+from onnxgen.analysis.affine import Affine
+from onnxgen.analysis.ranges import Traced, trace
 from onnxgen.building.builder import Builder
 from onnxgen.ir.dtypes import I8, U8
 from onnxgen.ir.graph import Node, Value

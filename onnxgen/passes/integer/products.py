@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from irsource.arrays import Array
-from onnxgen.analysis.affine import Affine, trace
+from onnxgen.analysis.affine import Affine
+from onnxgen.analysis.ranges import trace
 from onnxgen.building.builder import Builder
 from onnxgen.ir import dims as d
 from onnxgen.ir.dtypes import F32, I32, U8

@@ -8,17 +8,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from irsource.arrays import Array
-from onnxgen.analysis.affine import (
-    Affine,
-    Traced,
-    is_shared,
-    trace,
-    type_range,
-    value_range,
-)
+from onnxgen.analysis.affine import Affine
+from onnxgen.analysis.ranges import Traced, is_shared, trace, value_range
 from onnxgen.analysis.views import unreshaped
 from onnxgen.building.builder import Builder
-from onnxgen.ir.dtypes import F32, I8, U8
+from onnxgen.ir.dtypes import F32, I8, U8, type_range
 from onnxgen.ir.graph import Node, Value
 from onnxgen.passes.integer.activations import Codes, codes_of, is_byte, to_signed, unsigned
 from onnxgen.passes.integer.products import PRODUCTS, kernel_operands, per_channel

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from functools import reduce
 
-from onnxgen.analysis.affine import value_range
+from onnxgen.analysis.ranges import value_range
 from onnxgen.building.builder import Builder
 from onnxgen.ir.dtypes import F16, F32, I32, I64
 from onnxgen.ir.graph import Graph, Node, Value

@@ -120,20 +120,20 @@ def _exponent(node: Node) -> float | None:
 
 
 @dataclass(frozen=True)
-class Affine:
-    """`scale * value + offset`."""
+class ScaledValue:
+    """`scale * value + offset` in plain floats, which every Add and Mul can afford to ask for."""
 
     value: Value
     scale: float = 1.0
     offset: float = 0.0
 
 
-def affine_step(node: Node) -> Affine | None:
+def affine_step(node: Node) -> ScaledValue | None:
     """A float node as an affine map of one operand, if the other is a scalar constant."""
     if node.exact_types or not node.output.is_float:
         return None
     if node.op == "Neg" or (node.op == "Cast" and node[0].is_float):
-        return Affine(node[0], -1 if node.op == "Neg" else 1)
+        return ScaledValue(node[0], -1 if node.op == "Neg" else 1)
     if node.op not in ("Add", "Sub", "Mul", "Div"):
         return None
     for side in 0, 1:
@@ -141,20 +141,20 @@ def affine_step(node: Node) -> Affine | None:
         if number is None or not math.isfinite(number):
             continue
         if node.op == "Div":
-            return Affine(value, 1 / number) if side == 0 and number else None
+            return ScaledValue(value, 1 / number) if side == 0 and number else None
         if node.op == "Sub":
-            return Affine(value, -1, number) if side else Affine(value, 1, -number)
-        return Affine(value, number) if node.op == "Mul" else Affine(value, 1, number)
+            return ScaledValue(value, -1, number) if side else ScaledValue(value, 1, -number)
+        return ScaledValue(value, number) if node.op == "Mul" else ScaledValue(value, 1, number)
     return None
 
 
-def affine_of(value: Value) -> Affine:
-    found = Affine(value)
+def affine_of(value: Value) -> ScaledValue:
+    found = ScaledValue(value)
     for _ in range(DEEPEST):
         step = found.value.node and affine_step(found.value.node)
         if not step:
             break
-        found = Affine(
+        found = ScaledValue(
             step.value, found.scale * step.scale, found.scale * step.offset + found.offset
         )
     return found

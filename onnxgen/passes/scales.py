@@ -6,7 +6,7 @@ each costs a pass over the tensor, and on the CPU two changes of layout between 
 
 from __future__ import annotations
 
-from onnxgen.analysis.algebra import Affine, affine_step
+from onnxgen.analysis.algebra import ScaledValue, affine_step
 from onnxgen.building.builder import Builder
 from onnxgen.ir.dtypes import F32
 from onnxgen.ir.graph import Node, Value
@@ -25,7 +25,7 @@ MOST_USERS = 4
 SMALLEST, LARGEST = 2**-4, 2**4
 
 
-def _scale_of(value: Value) -> Affine | None:
+def _scale_of(value: Value) -> ScaledValue | None:
     node = value.made_by("Mul", "Div")
     step = affine_step(node) if node and value.dtype == F32 and not value.is_constant else None
     is_plain = step and step.value.dims == value.dims and SMALLEST <= step.scale <= LARGEST

@@ -111,7 +111,7 @@ def widen(c: Compilation) -> None:
         to_fp32.widen_interface(c.b)
     if c.precision != "source":
         to_fp32.widen(c.b)
-    c.require([cleanup.drop_idle_cast])
+    c.require([cleanup.drop_noop_cast])
 
 
 def split_states(c: Compilation) -> None:

@@ -1,6 +1,6 @@
 """Reads a run of elementwise nodes as one map, `clip(scale * x + offset, low, high)`.
 
-Quantized arithmetic has many spellings: a zero point is added before or after a cast, a scale is a
+Quantized arithmetic has many forms: a zero point is added before or after a cast, a scale is a
 division, a fixed-point product or a shift. All of them come down to this form once the rounding
 inside them is put off to the end.
 """
@@ -35,7 +35,7 @@ def _number(value: float) -> Callable[[], Array]:
 
 @dataclass(frozen=True)
 class Affine:
-    """Each part is a float64 array that broadcasts against `x`."""
+    """The map `clip(scale * x + offset, low, high)`, with float64 arrays that broadcast to `x`."""
 
     scale: Array = field(default_factory=_number(1))
     offset: Array = field(default_factory=_number(0))
@@ -87,7 +87,10 @@ def _compact(array: Array) -> Array:
 
 @dataclass(frozen=True)
 class AffineNode:
-    """`result` is `map(x)`, rounded if `rounds`. A float becomes an integer if `truncates`."""
+    """One node as a map: `result` is `map(x)`.
+
+    It is then rounded if `rounds`, or cast from a float to an integer if `truncates`.
+    """
 
     result: Value
     x: Value
@@ -148,7 +151,7 @@ def _clip(node: Node, *bounds: Array) -> Affine | None:
 
 
 def _top_bit(node: Node, mask: Array) -> Affine | None:
-    """Flipping it adds 128 to a uint8. Where that wraps, it is caught as any overflow is."""
+    """Read a flip of a uint8's top bit as adding 128. A wrap is caught as any overflow is."""
     return Affine.of(offset=128) if node.output.dtype == U8 and (mask == 128).all() else None
 
 
@@ -165,7 +168,7 @@ def _quantize(node: Node, scale: Array, zero: Array) -> Affine:
 
 def _rescale(node: Node, multiplier: Array, shift: Array) -> Affine:
     ratio = multiplier * 2 ** (shift - FRACTION_BITS)
-    # A floor is a rounding to nearest of what lies half a step lower: (x - 255.5) / 512 for >> 9.
+    # A floor is a rounding to nearest of what lies half a unit lower: (x - 255.5) / 512 for >> 9.
     return Affine.of(
         scale=ratio, offset=(ratio - 1) / 2 if node.attrs["rounding"] == "floor" else 0
     )

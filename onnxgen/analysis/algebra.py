@@ -29,7 +29,7 @@ def _is_shallow(value: Value, depth: int = DEEPEST) -> bool:
 
 
 def _cheap_contents(value: Value | None, most: int) -> Array | None:
-    """Evaluate shallow constants only: doing so at each node of a long chain is quadratic."""
+    """The elements of a shallow constant. Evaluating a long chain at each node is quadratic."""
     if value is None or not value.is_constant:
         return None
     return small_contents(value, most) if value.weight or _is_shallow(value) else None

@@ -80,7 +80,10 @@ def constant_range(array: Array) -> Range:
 
 
 class Ranges:
-    """`precise` holds the values that must stay fp32 even though their range fits."""
+    """The `Range` of each value of a graph.
+
+    `precise` holds the values that must stay fp32 even though their range fits.
+    """
 
     def __init__(self, graph: Graph) -> None:
         self._found: dict[Value, Range] = {}

@@ -1,4 +1,4 @@
-"""Finds flexible sizes of different inputs that the graph forces to be equal.
+"""Finds dynamic dimensions of different inputs that the graph forces to be equal.
 
 `torch.export` reads the `b` and `s` of `x.view(b, s, -1, 64)` off whichever input it likes. With
 `x` of shape `[s1, s2, 768]` and a mask of `[s3, s4]`, the head count is then the opaque

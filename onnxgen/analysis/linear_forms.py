@@ -10,7 +10,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field, replace
 
 from onnxgen.analysis.algebra import scalar_of
-from onnxgen.analysis.view_tracing import stretch_of
+from onnxgen.analysis.view_tracing import plain_slice_of
 from onnxgen.ir.dims import Dim, product
 from onnxgen.ir.graph import Node, Value
 from onnxgen.semantics.accessors import conv_attributes, slices_of
@@ -73,7 +73,7 @@ def unreshaped(value: Value) -> Value:
 
 def pick_of(value: Value) -> Pick | None:
     value = unreshaped(value)
-    if (part := stretch_of(value)) and part.stop - part.start == 1:
+    if (part := plain_slice_of(value)) and part.stop - part.start == 1:
         return _unflipped(Pick(part.base, part.axis, part.start))
     node = value.made_by("Gather")
     if node is None or (index := scalar_of(node[1])) is None or index < 0:
@@ -82,7 +82,7 @@ def pick_of(value: Value) -> Pick | None:
 
 
 def _unflipped(pick: Pick) -> Pick:
-    """flip(x)[t] is x[-1 - t]."""
+    """Look through a reversal of the picked axis: flip(x)[t] is x[-1 - t]."""
     node, length = pick.base.made_by("Slice"), pick.base.dims[pick.axis]
     if node is None or node[0].dims != pick.base.dims or not isinstance(length, int):
         return pick
@@ -134,7 +134,9 @@ def _collect(form: LinearForm, value: Value, width: int, columns: range, depth: 
                 _collect(form, operand, width, columns, depth - 1)
             else:
                 form.addends.append(Addend(unreshaped(operand), width, columns))
-    elif (part := stretch_of(value)) and part.axis == column_axis(part.base) == column_axis(value):
+    elif (part := plain_slice_of(value)) and part.axis == column_axis(part.base) == column_axis(
+        value
+    ):
         shifted = range(part.start + columns.start, part.start + columns.stop)
         whole = part.base.dims[part.axis]
         assert isinstance(whole, int)

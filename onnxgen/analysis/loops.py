@@ -27,7 +27,7 @@ class Carried:
 
 @dataclass(frozen=True)
 class Counter:
-    """`for variable in range(start, limit)`, where `limit` is invariant."""
+    """An induction variable: `for variable in range(start, limit)`, with an invariant `limit`."""
 
     variable: Carried
     start: int
@@ -35,7 +35,10 @@ class Counter:
 
 
 class Loop:
-    """`varying` holds the values that can differ between iterations, `inner` all of the body's."""
+    """A Loop node, with its invariants and induction variables.
+
+    `varying` holds the values that can differ between iterations, `inner` all of the body's.
+    """
 
     def __init__(self, node: Node) -> None:
         self.node, self.body = node, node.subgraphs[0]

@@ -29,7 +29,7 @@ _ARITHMETIC: dict[str, np.ufunc] = {"Add": np.add, "Sub": np.subtract, "Mul": np
 
 @dataclass(frozen=True)
 class Traced:
-    """The traced value is `map(leaf)`, and `span` bounds the leaf.
+    """A value as `map(leaf)`, where `span` bounds the leaf.
 
     `is_shared` says that a value on the way, or the leaf, has other users. `is_whole` says
     that the traced value holds whole numbers, whatever its type.
@@ -57,7 +57,7 @@ def trace(
     """Follow `value` back as far as the form holds, but not past the last bytes.
 
     Without `outer` the map is exact. With it, the map is that of `outer(value)`, and skips each
-    rounding that moves this by half a step at most. `unshared` stops at a value with other users.
+    rounding that moves this by 0.5 at most. `unshared` stops at a value with other users.
     """
     steps: list[AffineNode] = []
     gain = None if outer is None else outer.scale
@@ -154,7 +154,7 @@ def _extremes(node: Node, depth: int) -> list[float]:
 
 
 def _clamped(node: Node, depth: int) -> list[float]:
-    """A clamp grows with each of its operands, so it maps their bounds to its own."""
+    """The bounds of a clamp's result. It is monotonic, so they follow from its operands' bounds."""
     ranges = [np.array(value_range(x, depth)) if x else None for x in node.inputs]
     if node.op == "Relu":
         return list(compute("Max", [*ranges, np.zeros(2)], {}, F64))

@@ -28,7 +28,7 @@ class Traced(NamedTuple):
 
     @property
     def is_exclusive(self) -> bool:
-        """Whether the base and every step have one user, so that a rewrite frees them all."""
+        """Whether the base and every node have one user, so that a rewrite removes them all."""
         return self.base.has_one_user and all(node.output.has_one_user for node in self.nodes)
 
 
@@ -92,8 +92,8 @@ def is_free_after(value: Value, perm: Sequence[int]) -> bool:
 
 
 @dataclass(frozen=True)
-class Stretch:
-    """`base[start:stop]` along one axis of fixed size."""
+class PlainSlice:
+    """The slice `base[start:stop]` along one axis of static size."""
 
     base: Value
     axis: int
@@ -101,7 +101,7 @@ class Stretch:
     stop: int
 
 
-def stretch_of(value: Value) -> Stretch | None:
+def plain_slice_of(value: Value) -> PlainSlice | None:
     """`value` as a plain slice of one axis, if it is one."""
     node = value.made_by("Slice")
     if node is None:
@@ -115,18 +115,18 @@ def stretch_of(value: Value) -> Stretch | None:
     if not (isinstance(start, int) and isinstance(size, int) and isinstance(count, int)):
         return None
     start = slice(start, None).indices(size)[0]
-    return Stretch(base, cut[0], start, start + count)
+    return PlainSlice(base, cut[0], start, start + count)
 
 
-def stretches_of_users(value: Value, axis: int, most: int) -> list[Stretch]:
+def slices_by_users(value: Value, axis: int, most: int) -> list[PlainSlice]:
     """The users of `value`, sorted by start, if all are slices of `axis`; else empty."""
     users = value.users if len(value.uses) <= most else []
-    found = (stretch_of(user.output) for user in users if user.outputs)
+    found = (plain_slice_of(user.output) for user in users if user.outputs)
     parts = sorted((part for part in found if part and part.axis == axis), key=lambda p: p.start)
     return parts if len(parts) == len(users) else []
 
 
-def disjoint_stretches(value: Value, axis: int, most: int) -> list[Stretch]:
-    """Like `stretches_of_users`, if none of them overlaps another."""
-    parts = stretches_of_users(value, axis, most)
+def disjoint_slices(value: Value, axis: int, most: int) -> list[PlainSlice]:
+    """Like `slices_by_users`, if none of them overlaps another."""
+    parts = slices_by_users(value, axis, most)
     return [] if any(a.stop > z.start for a, z in pairwise(parts)) else parts

@@ -38,7 +38,10 @@ def size_of(factors: Iterable[Factor]) -> Dim:
 
 @dataclass(frozen=True)
 class View:
-    """Each axis lists its factors, outermost first. Axes of size 1 have none."""
+    """A rearrangement of a tensor, as the factors of each axis with the outermost first.
+
+    Axes of size 1 have no factors.
+    """
 
     axes: tuple[Axis, ...]
 
@@ -86,7 +89,7 @@ class View:
         )
 
     def reshaped(self, dims: Sequence[Dim]) -> View | None:
-        """None if the reshape regroups factors that are not adjacent in the base."""
+        """The view after a reshape; None if that regroups factors that are apart in the base."""
         if 0 in dims or 0 in self.dims:
             return None
         follows = {a.path: b.path for a, b in pairwise(self.base_order)}
@@ -122,8 +125,8 @@ class View:
         if self.keeps_axes_of(base):
             groupings.insert(0, [self.from_axis(axis) for axis in range(len(base))])
         groupings.insert(-1, sorted(self.axes, key=lambda axis: axis[0].path if axis else (-1,)))
-        spellings = (self._spelling_by(groups, base) for groups in groupings)
-        return min((steps for steps in spellings if steps is not None), key=len)
+        chains = (self._steps_by(groups, base) for groups in groupings)
+        return min((steps for steps in chains if steps is not None), key=len)
 
     def _runs(self) -> list[Axis]:
         """The longest runs of factors that are adjacent both here and in the base."""
@@ -136,7 +139,7 @@ class View:
                 runs.append((factor,))
         return runs
 
-    def _spelling_by(self, groups: Sequence[Axis], base: Dims) -> list[Step] | None:
+    def _steps_by(self, groups: Sequence[Axis], base: Dims) -> list[Step] | None:
         """Reshape the base to `groups`, transpose those, and reshape again; None if that fails."""
         position = {factor: index for index, factor in enumerate(self.factors)}
         order = sorted(

@@ -20,7 +20,7 @@ END = 2**63 - 1
 
 
 class Builder(Emitter):
-    """Lower-case helpers take integer or symbolic sizes, and emit no node for a no-op."""
+    """An emitter with helpers that take integer or symbolic sizes, and emit no node for a no-op."""
 
     def input(self, name: str, dtype: DType, shape: Sequence[Dim | None]) -> Value:
         """Declare a model input. None is a dynamic size of its own, which may be 0.
@@ -99,21 +99,21 @@ class Builder(Emitter):
         return x if x.dtype == dtype else self.Cast(x, to=dtype)
 
     def reshape(self, x: Value, dims: Sequence[Dim]) -> Value:
-        """One size may be -1. Unlike in ONNX, a 0 is an empty axis, and does not copy a size."""
+        """Reshape `x`. One size may be -1. Unlike in ONNX, a 0 is an empty axis."""
         target = resolve_reshape(x.dims, dims)
         if tuple(target) == x.dims:
             return x
         if 0 in target:
             return self.refine(self.Reshape(x, target, allowzero=1), target)
-        flexible = [axis for axis, size in enumerate(target) if not isinstance(size, int)]
-        spelt = list(target)
-        if len(flexible) == 1:
-            spelt[flexible[0]] = -1
-        elif all(x.dims[axis : axis + 1] == (target[axis],) for axis in flexible):
-            spelt = [0 if axis in flexible else size for axis, size in enumerate(target)]
+        dynamic = [axis for axis, size in enumerate(target) if not isinstance(size, int)]
+        written = list(target)
+        if len(dynamic) == 1:
+            written[dynamic[0]] = -1
+        elif all(x.dims[axis : axis + 1] == (target[axis],) for axis in dynamic):
+            written = [0 if axis in dynamic else size for axis, size in enumerate(target)]
         else:
             return self.refine(self.Reshape(x, target, allowzero=1), target)
-        return self.refine(self.Reshape(x, spelt), target)
+        return self.refine(self.Reshape(x, written), target)
 
     def transpose(self, x: Value, perm: Iterable[int]) -> Value:
         order = [x.axis(axis) for axis in perm]
@@ -128,7 +128,7 @@ class Builder(Emitter):
         return self.move_axis(x, -1, -2)
 
     def unsqueeze(self, x: Value, axes: Sequence[int]) -> Value:
-        """`axes` are positions in the result."""
+        """Insert axes of size 1 at these positions of the result."""
         return self.Unsqueeze(x, sorted(x.axis(a, len(axes)) for a in axes)) if axes else x
 
     def squeeze(self, x: Value, axes: Sequence[int]) -> Value:
@@ -139,8 +139,8 @@ class Builder(Emitter):
         if tuple(dims) == x.dims:
             return x
         padded = (None,) * (len(dims) - x.rank) + x.dims
-        spelt = [1 if size == have else size for size, have in zip(dims, padded, strict=False)]
-        return self.refine(self.Expand(x, spelt), dims)
+        written = [1 if size == have else size for size, have in zip(dims, padded, strict=False)]
+        return self.refine(self.Expand(x, written), dims)
 
     def concat(self, parts: Sequence[Value], axis: int) -> Value:
         if not parts:

@@ -44,7 +44,7 @@ class _Inferred(NamedTuple):
 
 
 class Emitter:
-    """`b.Add(x, 1)` appends the ONNX operator of that name, as opset 21 defines it.
+    """Appends nodes: `b.Add(x, 1)` is the ONNX operator of that name, as opset 21 defines it.
 
     Numbers and lists become constants of the type that the operator wants. Attributes that are
     None are left out. Types for which ONNX Runtime has no kernel are widened around the node.
@@ -55,7 +55,7 @@ class Emitter:
         self.main = self.graph = Graph()
         self.site: Site | None = None
         self.symbols = Symbols()
-        # By input and axis, a name or a number for a size that the source leaves flexible.
+        # By input and axis, a name or a number for a dimension that is dynamic in the source.
         self.input_sizes: Mapping[tuple[str, int], str | int] = {}
         # Whether static sizes may yet become dynamic, so that recipes keep what depends on them.
         self.for_dynamic_shapes = False
@@ -193,7 +193,7 @@ class Emitter:
 
     @contextmanager
     def exact_types(self, exact: bool = True) -> Iterator[None]:
-        """Pin the nodes made in this block: no --precision retypes them, no rule rewrites them."""
+        """Give the nodes made in this block `exact_types`, so no pass retypes or rewrites them."""
         outer, self._exact_types = self._exact_types, exact
         try:
             yield

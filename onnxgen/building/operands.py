@@ -9,7 +9,7 @@ from onnxgen.ir.graph import Value
 
 
 def require_rank(rank: int, *, or_more: bool = False, **operands: Value) -> None:
-    """`require_rank(1, axes=axes)`: each keyword names its operand in the message."""
+    """Refuse operands of another rank. Each keyword names its operand in the message."""
     for name, x in operands.items():
         if x.rank < rank or (x.rank > rank and not or_more):
             wanted = f"{rank} or more" if or_more else rank

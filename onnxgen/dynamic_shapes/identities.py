@@ -9,7 +9,7 @@ import numpy as np
 
 from onnxgen.building.builder import Builder
 from onnxgen.ir.graph import Node, Value
-from onnxgen.recipes.slice_update import SLICE_UPDATE, neutral_update, written_bounds
+from onnxgen.recipes.slice_update import SLICE_UPDATE, append_slice_update, written_bounds
 from onnxgen.recipes.slicing import Bounds
 from onnxgen.rewriting.rules import rule
 from onnxgen.semantics.evaluation import small_contents
@@ -60,7 +60,7 @@ def write_whole_axes_to_the_end(b: Builder, node: Node) -> Value | None:
     cuts = written_bounds(node)
     pairs = zip(cuts, node[0].dims, strict=True)
     opened = [Bounds() if cut.is_whole(size) else cut for cut, size in pairs]
-    return None if opened == cuts else neutral_update(b, node[0], node[1], opened)
+    return None if opened == cuts else append_slice_update(b, node[0], node[1], opened)
 
 
 RULES = [broadcast_instead_of_gathering, drop_overwritten_data, write_whole_axes_to_the_end]

@@ -335,5 +335,5 @@ def evaluate(dim: Dim, sizes: Mapping[str, int]) -> int:
 
 
 def show(dims: Iterable[Dim | None]) -> str:
-    """For messages: `[1, ?, 80]`."""
+    """Format a shape for a message, as `[1, ?, 80]`."""
     return f"[{', '.join(str(dim) if isinstance(dim, int) else '?' for dim in dims)}]"

@@ -114,12 +114,12 @@ def fixed(dim: Dim, what: str) -> int:
         return dim
     raise SourceError(
         f"{what} must be fixed when converting, but depends on the input",
-        hint="pin the flexible sizes with --input-shape NAME=1x2x3",
+        hint="give the dynamic dimensions static sizes with --input-shape NAME=1x2x3",
     )
 
 
 class Node:
-    """`attrs` holds plain values, arrays, element types and graphs.
+    """One operation. Its `attrs` hold plain values, arrays, element types and graphs.
 
     A node with `exact_types` must compute in exactly its types, as a rounding cast to fp16 must,
     so no pass retypes or matches it. `was_half` says that the source computed the node in fp16.

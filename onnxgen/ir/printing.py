@@ -13,7 +13,7 @@ LONGEST_LITERAL = 8
 
 
 def format_graph(graph: Graph) -> str:
-    """Values are numbered in order of appearance. Short constants are written in place."""
+    """The graph as text, with values numbered in order and short constants written in place."""
     return "\n".join(_Printer().lines(graph, ""))
 
 

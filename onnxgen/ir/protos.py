@@ -25,7 +25,7 @@ def tensor_type(dtype: DType, dims: Sequence[int | str | None]) -> onnx.TypeProt
 
 
 def attribute(op: str, name: str, value: Any) -> AttributeProto:
-    """The attribute's type comes from the schema, since `1` or `[]` could be of several types."""
+    """Build an attribute of the type that the schema gives, since `1` or `[]` fits several."""
     if isinstance(value, np.dtype):
         value = to_onnx(value)
     elif isinstance(value, np.ndarray):

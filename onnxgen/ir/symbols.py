@@ -13,7 +13,7 @@ LONGEST_EXPRESSION = 300
 
 
 class Unreadable(Exception):
-    """A symbol's witness has been removed, so its size cannot be read at run time."""
+    """Raised where a size cannot be read at run time, as its symbol's witness is gone."""
 
 
 def find_axis(size: Dim, values: Sequence[Value]) -> tuple[Value, int] | None:
@@ -32,7 +32,10 @@ def _earliest(value: Value, axis: int) -> tuple[Value, int]:
 
 
 def _without_clamp(size: Symbolic) -> Symbolic:
-    """`x + table[:n]` has the size broadcast(n, min(512, n)), which is n wherever it can run."""
+    """Drop a clamp that a broadcast makes redundant.
+
+    `x + table[:n]` has the size broadcast(n, min(512, n)), which is n wherever it can run.
+    """
     atom = size.atom
     if atom and atom.operation == "broadcast" and len(atom.operands) == 2:
         for whole, cut in atom.operands, atom.operands[::-1]:
@@ -45,7 +48,7 @@ def _without_clamp(size: Symbolic) -> Symbolic:
 
 
 class Symbols:
-    """A symbol's witness is the first value that has it as an axis.
+    """The symbols of a graph and their witnesses: the first value that has each as an axis.
 
     For an input `x` of shape `[s1, 80]`, the witness of `s1` is `(x, 0)`.
     """

@@ -6,7 +6,7 @@ import math
 from itertools import accumulate, pairwise
 
 from onnxgen.analysis.algebra import affine_step, is_filled_with, scalar_of
-from onnxgen.analysis.view_tracing import stretch_of
+from onnxgen.analysis.view_tracing import plain_slice_of
 from onnxgen.building.builder import Builder
 from onnxgen.ir.dims import symbols_in
 from onnxgen.ir.dtypes import is_lossless
@@ -19,12 +19,13 @@ from onnxgen.semantics.shape_rules import broadcast_dims
 
 
 @rule("Cast", "Identity")
-def drop_idle_cast(b: Builder, node: Node) -> Value | None:
+def drop_noop_cast(b: Builder, node: Node) -> Value | None:
     return node[0] if node[0].dtype == node.output.dtype else None
 
 
 @rule("Cast")
 def skip_lossless_cast(b: Builder, node: Node) -> Value | None:
+    """Cast straight from the source of an earlier Cast that changed no value."""
     inner = node[0].made_by("Cast")
     if inner is None or not is_lossless(inner[0].dtype, inner.output.dtype):
         return None
@@ -38,9 +39,10 @@ def skip_lossless_cast(b: Builder, node: Node) -> Value | None:
 
 @rule("Add", "Sub", "Mul", "Div", "Pow")
 def drop_identity_operand(b: Builder, node: Node) -> Value | None:
-    neutral = 0 if node.op in ("Add", "Sub") else 1
+    """Drop x + 0, x - 0, x * 1, x / 1 and x ** 1, unless they broadcast x."""
+    identity = 0 if node.op in ("Add", "Sub") else 1
     for side in (0, 1) if node.op in ("Add", "Mul") else (0,):
-        if node[side].dims == node.output.dims and is_filled_with(node[1 - side], neutral):
+        if node[side].dims == node.output.dims and is_filled_with(node[1 - side], identity):
             return node[side]
     return None
 
@@ -84,6 +86,7 @@ def take_certain_branch(b: Builder, node: Node) -> Value | None:
 
 @rule(*BROADCASTING - {"PRelu"})
 def broadcast_implicitly(b: Builder, node: Node) -> Value | None:
+    """Drop an Expand before an operator that would broadcast its operand anyway."""
     operands = node.operands
     for index, operand in enumerate(operands):
         if expand := operand.made_by("Expand"):
@@ -137,8 +140,8 @@ def pick_by_slicing(b: Builder, node: Node) -> Value | None:
 
 @rule("Slice")
 def merge_slices(b: Builder, node: Node) -> Value | None:
-    outer = stretch_of(node.output)
-    inner = stretch_of(node[0]) if outer else None
+    outer = plain_slice_of(node.output)
+    inner = plain_slice_of(node[0]) if outer else None
     if outer is None or inner is None or inner.axis != outer.axis:
         return None
     return b.slice(inner.base, inner.axis, inner.start + outer.start, inner.start + outer.stop)
@@ -165,7 +168,7 @@ def fix_target_shape(b: Builder, node: Node) -> Value | None:
 
 
 RULES = [
-    drop_idle_cast,
+    drop_noop_cast,
     skip_lossless_cast,
     drop_identity_operand,
     square_by_multiplying,

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from itertools import accumulate, islice, pairwise
 
-from onnxgen.analysis.view_tracing import stretch_of, stretches_of_users
+from onnxgen.analysis.view_tracing import plain_slice_of, slices_by_users
 from onnxgen.building.builder import Builder
 from onnxgen.ir.graph import Node, Value
 from onnxgen.rewriting.rules import rule
@@ -17,34 +17,35 @@ from onnxgen.semantics.accessors import slices_of
 MOST_USERS = 16
 
 
-def _overlaps(join: Node, start: int, stop: int) -> list[tuple[Value, int, int]]:
+def _overlaps(concat: Node, start: int, stop: int) -> list[tuple[Value, int, int]]:
     """The inputs of a Concat that `start:stop` overlaps, each with the range within it."""
-    sizes = [part.dims[join.attrs["axis"]] for part in join.operands]
+    sizes = [part.dims[concat.attrs["axis"]] for part in concat.operands]
     ends = pairwise(accumulate((size for size in sizes if isinstance(size, int)), initial=0))
     return [
         (part, max(start, first) - first, min(stop, last) - first)
-        for part, (first, last) in zip(join.operands, ends, strict=True)
+        for part, (first, last) in zip(concat.operands, ends, strict=True)
         if max(start, first) < min(stop, last)
     ]
 
 
-def _join_behind(node: Node) -> tuple[Node, int] | None:
+def _concat_before(node: Node) -> tuple[Node, int] | None:
     """The Concat that feeds a Slice, and its axis, if that axis has a static size."""
-    join = node[0].made_by("Concat")
-    if join is None or node[0].is_constant or node[0].items is not None:
+    concat = node[0].made_by("Concat")
+    if concat is None or node[0].is_constant or node[0].items is not None:
         return None
-    axis = node[0].axis(join.attrs["axis"])
-    return (join, axis) if all(isinstance(x.dims[axis], int) for x in join.operands) else None
+    axis = node[0].axis(concat.attrs["axis"])
+    return (concat, axis) if all(isinstance(x.dims[axis], int) for x in concat.operands) else None
 
 
 @rule("Slice")
 def slice_parts_instead(b: Builder, node: Node) -> Value | None:
-    if not (found := _join_behind(node)) or not (stretch := stretch_of(node.output)):
+    """Read a Slice of a Concat from the inputs that it overlaps."""
+    if not (found := _concat_before(node)) or not (wanted := plain_slice_of(node.output)):
         return None
-    join, axis = found
-    pieces = _overlaps(join, stretch.start, stretch.stop) if stretch.axis == axis else []
+    concat, axis = found
+    pieces = _overlaps(concat, wanted.start, wanted.stop) if wanted.axis == axis else []
     # A new Concat pays only if the old one becomes dead.
-    if not pieces or (len(pieces) > 1 and not stretches_of_users(node[0], axis, MOST_USERS)):
+    if not pieces or (len(pieces) > 1 and not slices_by_users(node[0], axis, MOST_USERS)):
         return None
     return b.concat([b.slice(part, axis, start, stop) for part, start, stop in pieces], axis)
 
@@ -52,15 +53,15 @@ def slice_parts_instead(b: Builder, node: Node) -> Value | None:
 @rule("Slice")
 def pick_part_before_cutting(b: Builder, node: Node) -> Value | None:
     """A multi-axis Slice that selects exactly one input of a Concat reads that input."""
-    if not (found := _join_behind(node)) or not node.optional(3):
+    if not (found := _concat_before(node)) or not node.optional(3):
         return None
-    (join, axis), slices = found, slices_of(node) or {}
+    (concat, axis), slices = found, slices_of(node) or {}
     if len(slices) < 2 or axis not in slices:
         return None
     start, count = slices[axis].start, node.output.dims[axis]
     if not isinstance(start, int) or not isinstance(count, int) or slices[axis].step != 1:
         return None
-    pieces = _overlaps(join, start, start + count)
+    pieces = _overlaps(concat, start, start + count)
     if len(pieces) != 1 or pieces[0][0].dims[axis] != count:
         return None
     others = [index for index, listed in enumerate(slices) if listed != axis]
@@ -77,8 +78,8 @@ def _is_part_of(inner: Node, outer: Node) -> bool:
 
 
 @rule("Concat")
-def flatten_joins(b: Builder, node: Node) -> Value | None:
-    """Only the outermost Concat of a chain is rebuilt: doing each in turn would be quadratic."""
+def flatten_concats(b: Builder, node: Node) -> Value | None:
+    """Merge nested Concats of one axis, from the outermost only: each in turn is quadratic."""
     if any(_is_part_of(node, user) for user, _ in islice(node.output.uses, 1)):
         return None
     parts, pending = [], node.operands[::-1]
@@ -91,4 +92,4 @@ def flatten_joins(b: Builder, node: Node) -> Value | None:
     return b.concat(parts, node.attrs["axis"]) if len(parts) > len(node.inputs) else None
 
 
-RULES = [pick_part_before_cutting, slice_parts_instead, flatten_joins]
+RULES = [pick_part_before_cutting, slice_parts_instead, flatten_concats]

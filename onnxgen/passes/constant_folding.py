@@ -26,8 +26,8 @@ EAGER_BYTES = 1 << 14
 # Nothing larger is computed while converting, which bounds its memory.
 LARGEST_BYTES = 64 << 20
 MOST_SHARERS = 16
-# Deferred steps recurse, so their depth is limited. ONNX Runtime folds what is deeper.
-MOST_DEFERRED_STEPS = 16
+# Deferred operations recurse, so their depth is limited. ONNX Runtime folds what is deeper.
+DEEPEST_DEFERRAL = 16
 
 
 @dataclass(frozen=True)
@@ -83,7 +83,7 @@ def store_constant(b: Builder, node: Node) -> Value | None:
     load = _Deferred(node.op, weights, node.attrs, result.dtype, 1 + max(map(_depth, weights)))
     if result.nbytes <= EAGER_BYTES:
         return b.constant(np.array(load()))
-    if load.depth > MOST_DEFERRED_STEPS:
+    if load.depth > DEEPEST_DEFERRAL:
         return None
     return b.weight(Weight(result.dtype, result.shape, load))
 

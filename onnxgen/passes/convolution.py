@@ -70,6 +70,7 @@ def _along(b: Builder, vector: Value, axis: int, weight: Value) -> Value:
 
 @rule("Add", "Sub", "Mul", "BatchNormalization")
 def fold_into_convolution_before(b: Builder, node: Node) -> Value | None:
+    """Fold a per-channel scale, offset or batch norm into the convolution that feeds it."""
     x = next((value for value in node.operands[:2] if value.made_by("Conv", "ConvTranspose")), None)
     if x is None or x.node is None or not x.has_one_user:
         return None
@@ -94,7 +95,10 @@ def fold_into_convolution_before(b: Builder, node: Node) -> Value | None:
 
 @rule("Conv")
 def fold_into_convolution_after(b: Builder, node: Node) -> Value | None:
-    """An offset folds only into an unpadded Conv, as the padding would not receive it."""
+    """Fold a per-channel scale or batch norm into the Conv that reads it.
+
+    An offset folds only into an unpadded Conv, as the padding would not receive it.
+    """
     before = node[0].made_by("Mul", "BatchNormalization")
     weight, bias = node[1], node.optional(2)
     if before is None or node[0].dtype != F32 or not weight.has_one_user:
@@ -134,6 +138,7 @@ def merged_pads(conv: ConvAttributes, pad: Node, order: Sequence[int]) -> list[i
 
 @rule("Conv")
 def fold_zero_padding(b: Builder, node: Node) -> Value | None:
+    """Add a Pad of zeros to the padding of the Conv that reads it."""
     pad = node[0].made_by("Pad")
     if pad is None or pad_fill(pad) != 0:
         return None

@@ -12,12 +12,12 @@ from onnxgen.semantics.operators import COMMUTATIVE, RANDOM_OPS
 
 
 def merge_duplicates(b: Builder) -> bool:
-    """Whether any node was merged."""
+    """Merge equal nodes, and say whether there were any."""
     return _merge(b, b.main, {})
 
 
 def _merge(b: Builder, graph: Graph, seen: dict[Hashable, Node]) -> bool:
-    """`seen` holds the nodes in scope, and is left as it was given."""
+    """Merge the nodes of `graph` with those in scope, which `seen` holds before and afterwards."""
     merged, added = False, []
     for node in graph.nodes:
         if not node.alive or node.op in RANDOM_OPS:

@@ -51,7 +51,7 @@ def _clamp_of(value: Value) -> Clamp | None:
 
 
 @rule(*CLAMPS)
-def drop_idle_clamp(b: Builder, node: Node) -> Value | None:
+def drop_noop_clamp(b: Builder, node: Node) -> Value | None:
     if (clamp := _clamp_of(node.output)) is None:
         return None
     low, high = value_range(clamp.x)
@@ -60,7 +60,7 @@ def drop_idle_clamp(b: Builder, node: Node) -> Value | None:
 
 @rule(*CLAMPS)
 def merge_clamps(b: Builder, node: Node) -> Value | None:
-    """min(relu(x), 6) is one Clip, which a convolution's kernel applies for free."""
+    """Merge min(relu(x), 6) into one Clip, which a convolution's kernel applies for free."""
     outer = _clamp_of(node.output)
     inner = _clamp_of(outer.x) if outer and outer.x.has_one_user else None
     if outer is None or inner is None:
@@ -87,6 +87,7 @@ def _times(b: Builder, x: Value, factor: float, node: Node) -> Value:
 
 @rule("Add", "Clip", "Div", "Mul")
 def fuse_hard_sigmoid(b: Builder, node: Node) -> Value | None:
+    """Fuse a clamp whose range is then mapped onto 0 to 1 into a HardSigmoid."""
     outer = affine_of(node.output)
     clamp = _clamp_of(outer.value)
     if clamp is None or not (outer.value is node.output or outer.value.has_one_user):
@@ -128,7 +129,7 @@ def fuse_hard_swish(b: Builder, node: Node) -> Value | None:
 
 @rule("Mul")
 def drop_threshold_under_gate(b: Builder, node: Node) -> Value | None:
-    """coremltools starts hard swish with x < -3 ? 0 : x, though the gate is 0 there anyway."""
+    """Drop the x < -3 ? 0 : x that coremltools puts before hard swish, whose gate is 0 there."""
     for kept, gated in node.operands, node.operands[::-1]:
         gate, cut = gated.made_by("HardSigmoid"), _threshold_of(kept)
         if gate is None or cut is None or cut.x.dims != node.output.dims:
@@ -152,7 +153,7 @@ def _threshold_of(value: Value) -> Clamp | None:
 
 
 RULES = [
-    drop_idle_clamp,
+    drop_noop_clamp,
     merge_clamps,
     fuse_hard_sigmoid,
     fuse_hard_swish,

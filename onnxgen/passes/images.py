@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from onnxgen.analysis.algebra import is_filled_with
-from onnxgen.analysis.view_tracing import stretch_of
+from onnxgen.analysis.view_tracing import plain_slice_of
 from onnxgen.building.builder import Builder
 from onnxgen.ir.dims import at_most
 from onnxgen.ir.dtypes import F32
@@ -21,7 +21,7 @@ MOST_CHANNELS_GATHERED = 16
 
 @rule("Conv")
 def select_channels(b: Builder, node: Node) -> Value | None:
-    """Models for the Neural Engine pick channels by convolving with rows of the identity."""
+    """Turn a Conv by rows of the identity, as in Neural Engine models, into a Slice or Gather."""
     weight = small_contents(node[1], LARGEST_SELECTION) if is_pointwise(node) else None
     if weight is None or not weight.size or (node.optional(2) and not is_filled_with(node[2], 0)):
         return None
@@ -38,7 +38,7 @@ def select_channels(b: Builder, node: Node) -> Value | None:
 def reorder_channels(b: Builder, node: Node) -> Value | None:
     """A Concat of single slices in another order, as from BGR to RGB, is one Gather."""
     axis = node.output.axis(node.attrs["axis"])
-    parts = [part for operand in node.operands if (part := stretch_of(operand))]
+    parts = [part for operand in node.operands if (part := plain_slice_of(operand))]
     if len(parts) < len(node.inputs) or len({(part.base, part.axis) for part in parts}) > 1:
         return None
     if parts[0].axis != axis or any(part.stop - part.start != 1 for part in parts):
@@ -54,7 +54,7 @@ def _fills_outside(resize: Node) -> bool:
 
 @rule("Conv")
 def mix_channels_before_enlarging(b: Builder, node: Node) -> Value | None:
-    """Interpolation weights sum to 1, so a 1x1 convolution and its bias commute with them."""
+    """Move a 1x1 Conv above a Resize. Its bias commutes, as interpolation weights sum to 1."""
     resize = node[0].made_by("Resize")
     if resize is None or not all(
         user.op == "Conv" and is_pointwise(user) for user in node[0].users
@@ -99,7 +99,7 @@ def add_before_enlarging(b: Builder, node: Node) -> Value | None:
 
 @rule("ReduceMean", "GlobalAveragePool")
 def skip_pool_before_mean(b: Builder, node: Node) -> Value | None:
-    """A global mean needs no AveragePool before it, if the windows tile the input exactly."""
+    """Drop an AveragePool before a global mean, if its windows tile the input exactly."""
     pool, spatial = node[0].made_by("AveragePool"), tuple(range(2, node[0].rank))
     if pool is None or not node[0].has_one_user:
         return None

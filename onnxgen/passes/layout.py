@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from itertools import pairwise
 
-from onnxgen.analysis.view_tracing import REMEMBERED, stretch_of, trace, traces
+from onnxgen.analysis.view_tracing import REMEMBERED, plain_slice_of, trace, traces
 from onnxgen.analysis.views import Factor, Step, View
 from onnxgen.building.builder import Builder
 from onnxgen.ir.graph import Node, Value
@@ -70,13 +70,13 @@ def merge_reshapes(b: Builder, node: Node) -> Value | None:
 def rejoin_slices(b: Builder, node: Node) -> Value | None:
     """Replace a Concat of consecutive slices, each reshaped and transposed alike, by one view."""
     parts = [trace(part) for part in node.operands]
-    stretches = [stretch for part in parts if (stretch := stretch_of(part.base))]
-    if len(stretches) < len(parts) or any(
-        (a.base, a.axis, a.stop) != (z.base, z.axis, z.start) for a, z in pairwise(stretches)
+    pieces = [piece for part in parts if (piece := plain_slice_of(part.base))]
+    if len(pieces) < len(parts) or any(
+        (a.base, a.axis, a.stop) != (z.base, z.axis, z.start) for a, z in pairwise(pieces)
     ):
         return None
-    first, axis = stretches[0], node.output.axis(node.attrs["axis"])
-    whole = b.slice(first.base, first.axis, first.start, stretches[-1].stop)
+    first, axis = pieces[0], node.output.axis(node.attrs["axis"])
+    whole = b.slice(first.base, first.axis, first.start, pieces[-1].stop)
     if axis == first.axis and not any(part.nodes for part in parts):
         return whole
     view, dims = parts[0].view, parts[0].base.dims

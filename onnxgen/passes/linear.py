@@ -8,9 +8,9 @@ from __future__ import annotations
 
 from onnxgen.analysis.algebra import is_filled_with
 from onnxgen.analysis.view_tracing import (
-    disjoint_stretches,
+    disjoint_slices,
     is_free_after,
-    stretch_of,
+    plain_slice_of,
     trace,
     traces,
 )
@@ -63,6 +63,7 @@ def _one_matrix(b: Builder, stack: Value) -> Value | None:
 
 @rule("MatMul")
 def broadcast_batch_implicitly(b: Builder, node: Node) -> Value | None:
+    """Multiply by one matrix instead of a stack of its copies."""
     x, stack = node.operands
     if not 3 <= stack.rank <= x.rank or x.dims[:-2] != node.output.dims[:-2]:
         return None
@@ -74,6 +75,7 @@ def broadcast_batch_implicitly(b: Builder, node: Node) -> Value | None:
 
 @rule("MatMul")
 def multiply_at_rank_two(b: Builder, node: Node) -> Value | None:
+    """Turn a MatMul by one matrix into a Gemm between reshapes."""
     x, weight = node.operands
     if not x.is_float or x.rank < 2 or weight.rank < 2 or product(weight.dims[:-2]) != 1:
         return None
@@ -88,7 +90,7 @@ def multiply_at_rank_two(b: Builder, node: Node) -> Value | None:
 
 @rule("Conv")
 def pointwise_convolution_on_tokens(b: Builder, node: Node) -> Value | None:
-    """A 1x1 convolution whose input was just transposed from channels-last (Apple's layout)."""
+    """Turn a 1x1 Conv into a Gemm, if its input was just transposed from channels-last."""
     x, weight = node[0], node[1]
     channels_last = (0, *range(2, x.rank), 1)
     if not is_pointwise(node) or not weight.is_static or x.dims[1] == 1:
@@ -115,6 +117,7 @@ def _row_vector(b: Builder, value: Value, like: Value) -> Value | None:
 
 @rule("Add", "Mul")
 def absorb_into_gemm(b: Builder, node: Node) -> Value | None:
+    """Fold a bias or a per-column scale into the Gemm before it."""
     for side in 0, 1:
         result, other = node[side], node[1 - side]
         layer = plain_gemm(result)
@@ -142,7 +145,7 @@ def absorb_into_gemm(b: Builder, node: Node) -> Value | None:
 
 @rule("BatchNormalization")
 def split_norm_after_gemm(b: Builder, node: Node) -> Value | None:
-    """As a scale and an offset, a batch norm folds into the Gemm before it."""
+    """Decompose a batch norm into a scale and an offset, which fold into the Gemm before it."""
     layer = plain_gemm(node[0])
     if layer is None or node[0].dtype != F32 or len(node.outputs) > 1:
         return None
@@ -161,29 +164,29 @@ def drop_zero_bias(b: Builder, node: Node) -> Value | None:
 
 @rule("Slice")
 def split_packed_projection(b: Builder, node: Node) -> Value | None:
-    """Slicing the weights of a packed QKV layer saves slicing its output at run time."""
-    stretch, layer = stretch_of(node.output), plain_gemm(node[0])
-    if stretch is None or layer is None or not layer[1].is_constant:
+    """Slice the weights of a packed QKV layer, which saves slicing its output at run time."""
+    piece, layer = plain_slice_of(node.output), plain_gemm(node[0])
+    if piece is None or layer is None or not layer[1].is_constant:
         return None
     # For a single row the slices are cheap, and one large Gemm is faster.
-    if not disjoint_stretches(node[0], 1, MOST_PARTS) or node[0].dims[0] == 1:
+    if not disjoint_slices(node[0], 1, MOST_PARTS) or node[0].dims[0] == 1:
         return None
     transposed, bias = bool(layer.attrs.get("transB")), layer.optional(2)
-    weight = b.slice(layer[1], 0 if transposed else 1, stretch.start, stretch.stop)
+    weight = b.slice(layer[1], 0 if transposed else 1, piece.start, piece.stop)
     with b.at(layer.site):
         return gemm(
-            b, layer[0], weight, bias and b.slice(bias, 0, stretch.start, stretch.stop), transposed
+            b, layer[0], weight, bias and b.slice(bias, 0, piece.start, piece.stop), transposed
         )
 
 
 @rule("Slice")
 def slice_rows_before_gemm(b: Builder, node: Node) -> Value | None:
     """Do not compute rows that nothing uses, such as the logits of all tokens but the last."""
-    stretch, layer = stretch_of(node.output), plain_gemm(node[0])
-    if stretch is None or layer is None or stretch.axis != 0 or not node[0].has_one_user:
+    piece, layer = plain_slice_of(node.output), plain_gemm(node[0])
+    if piece is None or layer is None or piece.axis != 0 or not node[0].has_one_user:
         return None
     with b.at(layer.site):
-        rows = b.slice(layer[0], 0, stretch.start, stretch.stop)
+        rows = b.slice(layer[0], 0, piece.start, piece.stop)
         return b.Gemm(rows, *layer.inputs[1:], **layer.attrs)
 
 

@@ -15,7 +15,7 @@ from onnxgen.analysis.algebra import (
     uncast,
     working_type,
 )
-from onnxgen.analysis.view_tracing import stretch_of
+from onnxgen.analysis.view_tracing import plain_slice_of
 from onnxgen.building.builder import Builder
 from onnxgen.ir.dims import at_least, product
 from onnxgen.ir.dtypes import F16, F64
@@ -91,12 +91,13 @@ def _times_rest(b: Builder, node: Node, result: Value, rest: Product) -> Value |
 
 
 def _objection(x: Value, axes: tuple[int, ...], epsilon: float, scale: float) -> Declined | None:
+    """Why the fused kernel cannot compute this norm, if it cannot."""
     if epsilon < 0 or scale <= 0:
         return Declined("its epsilon or its variance is negative")
     if not axes or x.size == 0:
         return Declined("it normalises a scalar or an empty tensor")
     if not all(at_least(x.dims[axis], 1) for axis in axes):
-        return Declined("it normalises a flexible axis, and the kernel fails if that is empty")
+        return Declined("it normalises a dynamic axis, and the kernel fails if that is empty")
     if len(axes) > 1 and axes != tuple(range(x.rank - len(axes), x.rank)):
         return Declined("it normalises several axes that are not the last")
     return Declined("the fused kernel would not keep fp64 precision") if x.dtype == F64 else None
@@ -114,7 +115,7 @@ def _near_miss(factor: Value, power: float) -> Declined | None:
 
 @rule("Mul", "Div", fusion="layer_norm")
 def fuse_layer_norm(b: Builder, node: Node) -> Value | Declined | None:
-    """(x - mean) * (variance + epsilon) ** -0.5, times anything else."""
+    """Fuse (x - mean) * (variance + epsilon) ** -0.5, whatever else it is multiplied by."""
     found = product_of(node.output)
     centers = {f: c for f, power in found.powers.items() if power == 1 and (c := _centering_of(f))}
     for factor, power in found.powers.items() if centers else ():
@@ -142,7 +143,7 @@ def fuse_layer_norm(b: Builder, node: Node) -> Value | Declined | None:
 
 @rule("Mul", "Div", fusion="rms_norm")
 def fuse_rms_norm(b: Builder, node: Node) -> Value | Declined | None:
-    """x * (mean(x * x) + epsilon) ** -0.5, times anything else."""
+    """Fuse x * (mean(x * x) + epsilon) ** -0.5, whatever else it is multiplied by."""
     for factor, power in product_of(node.output).powers.items():
         spread = affine_of(factor)
         squares = _mean_of(spread.value) if power == -0.5 else None
@@ -167,14 +168,14 @@ def fuse_mirrored_layer_norm(b: Builder, node: Node) -> Value | None:
 
     Models for the Neural Engine use this form, which does not overflow there.
     """
-    half, norm = stretch_of(node.output), node[0].made_by("LayerNormalization")
+    half, norm = plain_slice_of(node.output), node[0].made_by("LayerNormalization")
     if half is None or norm is None or len(norm.outputs) > 1 or not node[0].has_one_user:
         return None
-    join, last = norm[0].made_by("Concat"), node[0].rank - 1
-    if join is None or len(join.inputs) != 2 or node[0].dtype == F64:
+    concat, last = norm[0].made_by("Concat"), node[0].rank - 1
+    if concat is None or len(concat.inputs) != 2 or node[0].dtype == F64:
         return None
-    axes = {half.axis, node[0].axis(norm.attrs.get("axis", -1)), node[0].axis(join.attrs["axis"])}
-    x, negated = join[0], affine_step(join[1].node) if join[1].node else None
+    axes = {half.axis, node[0].axis(norm.attrs.get("axis", -1)), node[0].axis(concat.attrs["axis"])}
+    x, negated = concat[0], affine_step(concat[1].node) if concat[1].node else None
     if negated is None or (negated.value, negated.scale, negated.offset) != (x, -1, 0):
         return None
     if axes != {last} or (half.start, half.stop) != (0, x.dims[-1]):
@@ -213,6 +214,7 @@ def center_before_scaling(b: Builder, node: Node) -> Value | None:
 
 @rule("Mul", "Add")
 def absorb_into_norm(b: Builder, node: Node) -> Value | None:
+    """Fold a scale or a bias into the parameters of the norm before it."""
     for side in 0, 1:
         norm, other = node[side].made_by(*TRAILING_AXES_NORMS), node[1 - side]
         if norm is None or not node[side].has_one_user or node[side].dims != node.output.dims:

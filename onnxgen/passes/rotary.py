@@ -5,7 +5,7 @@ from __future__ import annotations
 from itertools import permutations
 
 from onnxgen.analysis.algebra import affine_of
-from onnxgen.analysis.view_tracing import Stretch, is_free_after, stretch_of
+from onnxgen.analysis.view_tracing import PlainSlice, is_free_after, plain_slice_of
 from onnxgen.building.builder import Builder
 from onnxgen.ir.dtypes import F16, F32
 from onnxgen.ir.graph import Node, Value
@@ -23,12 +23,12 @@ def _rotated(value: Value) -> Value | None:
     node = value.made_by("Concat")
     if node is None or len(node.inputs) != 2:
         return None
-    negated, lower = affine_of(node[0]), stretch_of(node[1])
+    negated, lower = affine_of(node[0]), plain_slice_of(node[1])
     if lower is None or (negated.scale, negated.offset) != (-1, 0):
         return None
     x, half = lower.base, lower.stop
-    halves = Stretch(x, x.rank - 1, 0, half), Stretch(x, x.rank - 1, half, 2 * half)
-    return x if (lower, stretch_of(negated.value)) == halves and x.dims == value.dims else None
+    halves = PlainSlice(x, x.rank - 1, 0, half), PlainSlice(x, x.rank - 1, half, 2 * half)
+    return x if (lower, plain_slice_of(negated.value)) == halves and x.dims == value.dims else None
 
 
 def _has_equal_halves(table: Value) -> bool:
@@ -67,24 +67,24 @@ def fuse_rotary_embedding(b: Builder, node: Node) -> Value | Declined | None:
     return None
 
 
-def _factors(node: Node, index: int, x: Stretch) -> Value | None:
+def _factors(node: Node, index: int, x: PlainSlice) -> Value | None:
     """The table by which this operand of `node` multiplies the slice `x`."""
     product = node[index].made_by("Mul")
     pairs = permutations(product.operands) if product else ()
-    return next((table for part, table in pairs if stretch_of(part) == x), None)
+    return next((table for part, table in pairs if plain_slice_of(part) == x), None)
 
 
 @rule("Concat", fusion="rotary_embedding")
 def fuse_rotated_halves(b: Builder, node: Node) -> Value | Declined | None:
-    """Concat(low * cos - high * sin, high * cos + low * sin), with tables of half the width."""
+    """Fuse Concat(low * cos - high * sin, high * cos + low * sin), with half-width tables."""
     if len(node.inputs) != 2:
         return None
     first, second = node[0].made_by("Sub"), node[1].made_by("Add")
     product = first[0].made_by("Mul") if first else None
-    for low in map(stretch_of, product.operands) if product else ():
+    for low in map(plain_slice_of, product.operands) if product else ():
         if not (first and second and low) or (low.axis, low.start) != (node.output.rank - 1, 0):
             continue
-        x, high = low.base, Stretch(low.base, low.axis, low.stop, 2 * low.stop)
+        x, high = low.base, PlainSlice(low.base, low.axis, low.stop, 2 * low.stop)
         cos, sin = _factors(first, 0, low), _factors(first, 1, high)
         if not cos or not sin or not x.dims[-1:] == node.output.dims[-1:] == (high.stop,):
             continue

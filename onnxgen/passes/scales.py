@@ -27,9 +27,9 @@ SMALLEST, LARGEST = 2**-4, 2**4
 
 def _scale_of(value: Value) -> ScaledValue | None:
     node = value.made_by("Mul", "Div")
-    step = affine_step(node) if node and value.dtype == F32 and not value.is_constant else None
-    is_plain = step and step.value.dims == value.dims and SMALLEST <= step.scale <= LARGEST
-    return step if is_plain else None
+    scaled = affine_step(node) if node and value.dtype == F32 and not value.is_constant else None
+    is_plain = scaled and scaled.value.dims == value.dims and SMALLEST <= scaled.scale <= LARGEST
+    return scaled if is_plain else None
 
 
 def _is_absorbed(value: Value, depth: int = DEEPEST) -> bool:
@@ -49,24 +49,27 @@ def _is_absorbed(value: Value, depth: int = DEEPEST) -> bool:
 
 @rule(*LAYERS, *HOMOGENEOUS - VIEWS)
 def sink_scale(b: Builder, node: Node) -> Value | None:
-    """Views are passed in the same step. Left above the factor, they would sink below it again."""
+    """Move a scalar factor below this node, or into its weight if it is a layer.
+
+    Views are passed in the same rewrite. Left above the factor, they would sink below it again.
+    """
     for index, operand in enumerate(node.operands[: 2 if node.op == "Mul" else 1]):
         views: list[Node] = []
         while len(views) < DEEPEST and (view := operand.made_by(*VIEWS)):
             views.append(view)
             operand = view[0]
-        step = _scale_of(operand)
-        if step is None or not _is_absorbed(operand):
+        scaled = _scale_of(operand)
+        if scaled is None or not _is_absorbed(operand):
             continue
         inputs = list(node.inputs)
-        x = step.value
+        x = scaled.value
         for view in reversed(views):
             x = b.refine(b.op(view.op, x, *view.inputs[1:], **view.attrs), view.output.dims)
         inputs[index] = x
         if node.op in LAYERS:
-            inputs[1] = b.Mul(node[1], step.scale)
+            inputs[1] = b.Mul(node[1], scaled.scale)
         elif node.op == "Mul" and node[1 - index].size == 1:
             continue  # The later factor moves first; swapping the two would never end.
         result = b.refine(b.op(node.op, *inputs, **node.attrs), node.output.dims)
-        return result if node.op in LAYERS else b.Mul(result, step.scale)
+        return result if node.op in LAYERS else b.Mul(result, scaled.scale)
     return None

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from onnxgen.analysis.view_tracing import is_free_after, stretch_of, traces
+from onnxgen.analysis.view_tracing import is_free_after, plain_slice_of, traces
 from onnxgen.analysis.views import View, unreshaped
 from onnxgen.building.builder import Builder
 from onnxgen.ir.dims import Dim, Dims, exact_quotient, product
@@ -226,13 +226,13 @@ def _outer_axis(source: Dims, target: Dims, axis: int) -> tuple[int, Dim] | None
 @rule("Slice")
 def sink_reshape_through_slice(b: Builder, node: Node) -> Value | None:
     """Slice before a reshape, if the part is contiguous along one axis of its source."""
-    stretch, reshape = stretch_of(node.output), node[0].made_by(*RESHAPES)
-    if stretch is None or reshape is None or node[0].is_constant:
+    piece, reshape = plain_slice_of(node.output), node[0].made_by(*RESHAPES)
+    if piece is None or reshape is None or node[0].is_constant:
         return None
-    found = _outer_axis(reshape[0].dims, node[0].dims, stretch.axis)
+    found = _outer_axis(reshape[0].dims, node[0].dims, piece.axis)
     if found is None or not isinstance(inner := found[1], int):
         return None
-    part = b.slice(reshape[0], found[0], stretch.start * inner, stretch.stop * inner)
+    part = b.slice(reshape[0], found[0], piece.start * inner, piece.stop * inner)
     return b.reshape(part, node.output.dims)
 
 

@@ -1,4 +1,4 @@
-"""Builds the neutral nodes for compressed weights. See `semantics/compression.py`."""
+"""Builds the pseudo-ops for compressed weights. See `semantics/compression.py`."""
 
 from __future__ import annotations
 

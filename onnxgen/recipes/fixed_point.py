@@ -1,4 +1,4 @@
-"""Exact spellings of `x * multiplier * 2^(shift - 31)`, rounded to a whole number."""
+"""Exact decompositions of `x * multiplier * 2^(shift - 31)`, rounded to a whole number."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ def _power_of_two(b: Builder, exponent: Value) -> Value:
 
 
 def in_int64(b: Builder, x: Value, multiplier: Value, shift: Value, rounding: Rounding) -> Value:
-    """As int32. For any operands, on a runtime that has 64-bit integers."""
+    """Rescale to int32. This takes any operands, and needs a runtime with 64-bit integers."""
     factor = b.Mul(multiplier, _power_of_two(b, b.Max(shift, 0)))
     bits = b.Min(b.Sub(FRACTION_BITS, b.Min(shift, 0)), 63)
     product = b.Mul(b.cast(x, I64), factor)
@@ -36,7 +36,7 @@ def ratio_of(multiplier: Array, shift: Array) -> Array:
 def in_floats(
     b: Builder, x: Value, multiplier: Array, shift: Array, rounding: Rounding, dtype: DType
 ) -> Value:
-    """As floats of `dtype`, with no 64-bit integer. `x` is int32, and the multiplier not negative.
+    """Rescale int32 `x` in floats of `dtype`, without int64. The multiplier is not negative.
 
     Write the exact sum as `(high * 2^32 + low) / 2^bits`, where `bits` is at least 32. Only `high`
     decides the floor. Floats give an estimate of the sum, and int32 arithmetic, which wraps around,

@@ -27,7 +27,10 @@ def layer_norm(
     beta: Value | None,
     epsilon: float,
 ) -> Value:
-    """For x [N, C, H] and axes [1, 2], `gamma` and `beta` hold C * H values in that order."""
+    """Normalize `x` over `axes`.
+
+    For x [N, C, H] and axes [1, 2], `gamma` and `beta` hold C * H values in that order.
+    """
     axes = sorted({x.axis(axis) for axis in axes})
     if not axes:
         raise SourceError("there are no axes to normalise")

@@ -29,7 +29,7 @@ _EXACT_SUM = 2**19
 def max_pool(
     b: Builder, x: Value, window: Window, overhang: Sequence[Dim] = (), fill: float | None = None
 ) -> Value:
-    """The padding holds `fill`, or else the lowest finite number of x's type."""
+    """A max pool whose padding holds `fill`, or else the lowest finite number of x's type."""
     window = _extended(window, overhang)
     if x.dtype.kind not in "iuf":
         raise SourceError(f"cannot pool a tensor of {x.dtype}")
@@ -54,7 +54,7 @@ def average_pool(
     count_include_pad: bool = False,
     largest: float = math.inf,
 ) -> Value:
-    """An average of integers is rounded toward zero. `largest` bounds their magnitude."""
+    """An average pool. Integers are rounded toward zero, and `largest` bounds their magnitude."""
     window = _extended(stated, overhang)
     counts_padding = count_include_pad and any(amount != 0 for amount in stated.pads)
     counted = stated if counts_padding else stated.unpadded()
@@ -92,7 +92,7 @@ def _extended(window: Window, overhang: Sequence[Dim]) -> Window:
 
 
 def _runtime_can_pad(window: Window) -> bool:
-    """ONNX Runtime wants less padding than the kernel has taps, and data under every window."""
+    """Whether the padding is less than the kernel's taps and leaves data under every window."""
     if not window.has_fixed_pads:
         return window.auto_pad is not None
     sides = zip(window.pads, [*window.kernel] * 2, [*window.dilations] * 2, strict=True)

@@ -1,6 +1,6 @@
-"""Builds the neutral nodes of `semantics/quantization.py`, and spells them in plain arithmetic.
+"""Builds the pseudo-ops of `semantics/quantization.py`, and decomposes them into plain arithmetic.
 
-The plain spelling rounds where the source does. ONNX Runtime would fuse QuantizeLinear and
+The decomposition rounds where the source does. ONNX Runtime would fuse QuantizeLinear and
 DequantizeLinear into integer kernels that round and saturate in other places.
 """
 
@@ -30,7 +30,7 @@ def is_zero(b: Builder, zero_point: Value | None) -> bool:
 
 @dataclass(frozen=True)
 class Quantization:
-    """`q` stands for `scale * (q - zero)`. Both are shaped to broadcast against `q`."""
+    """The scale and zero point by which `q` stands for `scale * (q - zero)`. Both broadcast."""
 
     scale: Value
     zero: Value
@@ -38,11 +38,11 @@ class Quantization:
     def quantize(self, b: Builder, x: Value, dtype: DType, ties_away: bool = False) -> Value:
         require_integer(dtype, "a quantized tensor")
         operands = [b.cast(value, F32) for value in (x, self.scale, self.zero)]
-        return _neutral(b, QUANTIZE, operands, to=dtype, ties_away=ties_away)
+        return _pseudo_op(b, QUANTIZE, operands, to=dtype, ties_away=ties_away)
 
     def dequantize(self, b: Builder, q: Value) -> Value:
-        """In the type of the scale."""
-        return _neutral(b, DEQUANTIZE, [q, self.scale, self.zero])
+        """The real numbers that `q` stands for, in the type of the scale."""
+        return _pseudo_op(b, DEQUANTIZE, [q, self.scale, self.zero])
 
     def centered(self, b: Builder, q: Value) -> Value:
         """`q - zero`, in the type of the zero point."""
@@ -51,32 +51,32 @@ class Quantization:
 
     def levels(self, b: Builder, x: Value, ties_away: bool = False) -> Value:
         """The nearest integers, in fp32 and without limits. Ties go to even, or away from zero."""
-        steps = b.Div(b.cast(x, F32), b.cast(self.scale, F32))
-        rounded = round_half_away(b, steps) if ties_away else b.Round(steps)
+        units = b.Div(b.cast(x, F32), b.cast(self.scale, F32))
+        rounded = round_half_away(b, units) if ties_away else b.Round(units)
         return rounded if is_zero(b, self.zero) else b.Add(rounded, b.cast(self.zero, F32))
 
 
 def rescale(b: Builder, x: Value, multiplier: Value, shift: Value, rounding: Rounding) -> Value:
     """`x * multiplier * 2^(shift - 31)` for integers, as int32."""
     operands = [x, b.cast(multiplier, I64), b.cast(shift, I64)]
-    return _neutral(b, RESCALE, operands, rounding=rounding)
+    return _pseudo_op(b, RESCALE, operands, rounding=rounding)
 
 
 def round_away(b: Builder, x: Value) -> Value:
     """`round_half_away` as one node, so that a quantizer written with it can be recognized."""
-    return _neutral(b, ROUND_AWAY, [x]) if x.is_float else x
+    return _pseudo_op(b, ROUND_AWAY, [x]) if x.is_float else x
 
 
-def _neutral(b: Builder, op: str, operands: Sequence[Value], **attrs: Any) -> Value:
-    """Constants and sizes are spelled at once, so that they can be computed while converting."""
+def _pseudo_op(b: Builder, op: str, operands: Sequence[Value], **attrs: Any) -> Value:
+    """Append a pseudo-op, or decompose it at once on constants and sizes so that it folds."""
     if all(value.is_constant or value.items is not None for value in operands):
         with b.exact_types():
-            return spell(b, op, operands, **attrs)
+            return decompose(b, op, operands, **attrs)
     return b.op(op, *operands, **attrs)
 
 
-def spell(b: Builder, op: str, operands: Sequence[Value], **attrs: Any) -> Value:
-    """One neutral operator as standard ones, exactly."""
+def decompose(b: Builder, op: str, operands: Sequence[Value], **attrs: Any) -> Value:
+    """Compute one pseudo-op exactly with standard operators."""
     if op == ROUND_AWAY:
         return round_half_away(b, operands[0])
     x, first, second = operands
@@ -84,9 +84,9 @@ def spell(b: Builder, op: str, operands: Sequence[Value], **attrs: Any) -> Value
         return fixed_point.in_int64(b, x, first, second, attrs["rounding"])
     how = Quantization(first, second)
     if op == DEQUANTIZE:
-        steps = b.cast(how.centered(b, x), first.dtype)
+        units = b.cast(how.centered(b, x), first.dtype)
         is_unit = first.rank == 0 and small_contents(first) == 1
-        return steps if is_unit else b.Mul(steps, first)
+        return units if is_unit else b.Mul(units, first)
     ties_away = bool(attrs["ties_away"])
     return saturate(b, how.levels(b, x, ties_away), attrs["to"], nan_is_largest=ties_away)
 
@@ -95,7 +95,7 @@ def as_qdq(b: Builder, op: str, operands: Sequence[Value], attrs: Mapping[str, A
     """A Conv, or a Gemm with `transB`, between DequantizeLinear and QuantizeLinear nodes.
 
     `operands` are those of QLinearConv, with an input scale of 1. Runtimes fuse the group into one
-    integer kernel, so it is pinned to keep our own rules off it.
+    integer kernel, so it has `exact_types` to keep our own rules off it.
     """
     x, x_scale, x_zero, weight, scale, zero, y_scale, y_zero, bias = operands
     axis = 0 if scale.rank else None

@@ -1,4 +1,4 @@
-"""Writes to a slice of a tensor. A write to a state stays one neutral node until it is split.
+"""Writes to a slice of a tensor. A write to a state stays one pseudo-op until it is split.
 
 SLICE_UPDATE(x, update, start_0, stop_0, start_1, ...) has two int64 [1] bounds for each axis of x,
 and the attribute `steps`.
@@ -26,10 +26,10 @@ def update_slice(b: Builder, x: Value, update: Value, cuts: Sequence[Bounds]) ->
         return update
     if b.graph is not b.main or not _is_from_state(b, x):
         return scatter_slice(b, x, update, cuts)
-    return neutral_update(b, x, update, cuts)
+    return append_slice_update(b, x, update, cuts)
 
 
-def neutral_update(b: Builder, x: Value, update: Value, cuts: Sequence[Bounds]) -> Value:
+def append_slice_update(b: Builder, x: Value, update: Value, cuts: Sequence[Bounds]) -> Value:
     ends = [vector(b, [end]) for cut in cuts for end in (cut.start, cut.stop)]
     attrs = {"steps": [cut.step for cut in cuts]}
     return b.append(SLICE_UPDATE, [x, update, *ends], [(x.dtype, x.dims)], attrs)[0]

@@ -24,7 +24,7 @@ def pad_spatial(
     after: Sequence[Dim],
     fill: Value | float | None = None,
 ) -> Value:
-    """Negative amounts crop."""
+    """Pad the axes that follow batch and channels. Negative amounts crop."""
     amounts = [*before, *after]
     if all(amount == 0 for amount in amounts):
         return x
@@ -34,7 +34,10 @@ def pad_spatial(
 
 @dataclass(frozen=True)
 class Window:
-    """The padding may be symbolic. `auto_pad` is the ONNX mode that gives the same, if one does."""
+    """The geometry of a convolution or a pool.
+
+    The padding may be symbolic. `auto_pad` is the ONNX mode that gives the same, if one does.
+    """
 
     kernel: Sequence[Dim]
     strides: Sequence[int]
@@ -45,7 +48,7 @@ class Window:
 
     @property
     def pads(self) -> list[Dim]:
-        """In ONNX's order."""
+        """The padding in ONNX's order."""
         return [*self.before, *self.after]
 
     @property
@@ -63,7 +66,7 @@ class Window:
 
     @property
     def attributes(self) -> dict[str, Any]:
-        """Those of Conv and the pools. Symbolic padding needs `auto_pad`."""
+        """The attributes for Conv and the pools. Symbolic padding needs `auto_pad`."""
         return {
             "kernel_shape": list(self.kernel),
             "strides": list(self.strides),
@@ -72,7 +75,7 @@ class Window:
         }
 
     def padded(self, pads: Sequence[Dim]) -> Window:
-        """With other padding, given in ONNX's order."""
+        """This window with other padding, given in ONNX's order."""
         count = len(self.kernel)
         return replace(self, before=list(pads[:count]), after=list(pads[count:]), auto_pad=None)
 

@@ -37,7 +37,7 @@ def reduced_axes(node: Node) -> tuple[int, ...] | None:
 
 
 class AxisSlice(NamedTuple):
-    """`start:stop:step`. A bound is None if only the run can tell it."""
+    """One axis of a Slice. A bound is None if it is known only at run time."""
 
     start: Dim | None
     stop: Dim | None

@@ -1,6 +1,7 @@
-"""The neutral operators for compressed weights, and their values in NumPy.
+"""The pseudo-ops for compressed weights, and their values in NumPy.
 
-Their nodes are pinned, and constant when their operands are. `passes/weights` spells them last.
+Their nodes have `exact_types`, and are constant when their operands are. `passes/weights` lowers
+them last.
 """
 
 from __future__ import annotations

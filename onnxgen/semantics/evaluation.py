@@ -217,7 +217,7 @@ def items_of(value: Value | None) -> list[dims.Dim] | None:
 
 
 class _Undecided(Exception):
-    """The answer depends on the sizes at run time."""
+    """Raised where the answer depends on the sizes at run time."""
 
 
 def _divide_sizes(a: dims.Dim, b: dims.Dim) -> dims.Dim:

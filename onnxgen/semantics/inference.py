@@ -123,7 +123,7 @@ def _result_type(op: str, proto: onnx.TypeProto | None, symbols: Mapping[str, Di
         assert op in shape_rules.RULES, f"{op} needs a shape rule, as ONNX cannot infer its rank"
         raise SourceError(
             f"the rank of the result of {op} depends on values that are known only at run time",
-            hint="supply the weights that decide it, or pin the sizes with --input-shape",
+            hint="supply the weights that decide it, or set static sizes with --input-shape",
         )
     return from_onnx(proto.tensor_type.elem_type), [
         dim.dim_value if dim.HasField("dim_value") else symbols.get(dim.dim_param)

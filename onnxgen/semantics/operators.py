@@ -1,7 +1,7 @@
 """The traits of each operator, in one table. Passes match on the sets derived from it.
 
-An operator without a row has no traits, so generic passes leave it alone. A contrib or neutral
-operator is listed without its domain: `com.microsoft.BiasGelu` has the row `BiasGelu`.
+An operator without a row has no traits, so generic passes leave it alone. A contrib operator
+or a pseudo-op is listed without its domain: `com.microsoft.BiasGelu` has the row `BiasGelu`.
 """
 
 from __future__ import annotations
@@ -35,7 +35,7 @@ class Trait(Flag):
 
 
 class Row(NamedTuple):
-    """`fusion` is the name under which reports count the operator."""
+    """An operator's traits, and the name under which reports count it as a fusion."""
 
     traits: Trait
     fusion: str | None = None

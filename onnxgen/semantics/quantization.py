@@ -1,6 +1,6 @@
-"""The neutral operators for quantized arithmetic. All are elementwise, with broadcasting.
+"""The pseudo-ops for quantized arithmetic. All are elementwise, with broadcasting.
 
-`passes/integer` reads them under --quantize int8, and `targets/quantization.py` spells the rest.
+`passes/integer` reads them under --quantize int8, and `targets/quantization.py` lowers the rest.
 """
 
 from __future__ import annotations

@@ -10,7 +10,7 @@ from onnxgen.ir import dims as d
 from onnxgen.ir.dtypes import F32, F64, I32, I64, U8, type_range
 from onnxgen.ir.graph import Node, Value
 from onnxgen.recipes import fixed_point
-from onnxgen.recipes.quantization import Quantization, as_qdq, spell
+from onnxgen.recipes.quantization import Quantization, as_qdq, decompose
 from onnxgen.rewriting.rules import rule
 from onnxgen.semantics.accessors import conv_attributes
 from onnxgen.semantics.evaluation import small_contents
@@ -26,7 +26,7 @@ _SAFE_USERS = {
 
 @rule(*QUANTIZATION_OPS)
 def lower_exactly(b: Builder, node: Node) -> Value:
-    return spell(b, node.op, node.operands, **node.attrs)
+    return decompose(b, node.op, node.operands, **node.attrs)
 
 
 @rule(RESCALE)

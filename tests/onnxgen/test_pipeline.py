@@ -61,7 +61,7 @@ def test_every_rule_and_every_list_of_rules_is_used():
         module, tree = importlib.import_module(name), ast.parse(path.read_bytes())
         defined |= {f"{name}.{n}" for n in defined_names(tree) if holds_rules(getattr(module, n))}
         used |= set(used_names(name, tree))
-    assert "onnxgen.passes.cleanup.drop_idle_cast" in defined
+    assert "onnxgen.passes.cleanup.drop_noop_cast" in defined
     assert not defined - used
 
 

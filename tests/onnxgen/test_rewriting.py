@@ -61,7 +61,7 @@ def test_a_chain_of_concats_is_joined_by_one_rewrite():
 
     x = normal(1, 3)
     model = build(graph, x)
-    assert [rewrite.rule for rewrite in model.compiled.rewrites] == ["flatten_joins"]
+    assert [rewrite.rule for rewrite in model.compiled.rewrites] == ["flatten_concats"]
     np.testing.assert_allclose(model(x), x + np.arange(51)[:, None], rtol=1e-6)
 
 

@@ -19,7 +19,7 @@ from onnxgen.options import Precision
 from onnxgen.passes.cleanup import split_into_slices
 from onnxgen.passes.states.parts import Ports
 from onnxgen.passes.states.slices import Block, blocks_around, read_bounds
-from onnxgen.recipes.slice_update import SLICE_UPDATE, neutral_update, written_bounds
+from onnxgen.recipes.slice_update import SLICE_UPDATE, append_slice_update, written_bounds
 from onnxgen.recipes.slicing import Bounds, slice_axes
 from onnxgen.rewriting.driver import Rewriter, replace
 from onnxgen.rewriting.rules import rule
@@ -206,7 +206,7 @@ def write_parts(b: Builder, node: Node) -> Value | None:
         is_plain = block.size == parts[0].size and all(c.is_whole(1) for c in block.cuts[:extra])
         skip = extra if is_plain and extra > 0 and block.shape[extra:] == parts[0].dims else 0
         x, update = _joined(b, parts[which], block.shape[skip:]), b.squeeze(node[1], range(skip))
-        written = neutral_update(b, x, update, block.cuts[skip:])
+        written = append_slice_update(b, x, update, block.cuts[skip:])
     parts[which] = _cut_into(b, written, len(parts[which]), parts[0].dims)
     return _joined(b, parts, node.output.dims)
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
-from onnxgen.analysis.view_tracing import stretch_of
+from onnxgen.analysis.view_tracing import plain_slice_of
 from onnxgen.building.builder import Builder
 from onnxgen.ir import dims as d
 from onnxgen.ir.dtypes import F16, F32, I8, U8
@@ -116,14 +116,12 @@ def _through(b: Builder, node: Node, transposed: bool, output_axis: int) -> Matr
         first, second = (node.attrs["perm"][axis] for axis in _long_axes(weight))
         return matrix_of(b, node[0], transposed != (first > second))
     if node.op == "Slice":
-        stretch = stretch_of(weight)
+        piece = plain_slice_of(weight)
         whole = matrix_of(b, node[0], transposed)
-        if whole is None or stretch is None or stretch.axis != output_axis:
+        if whole is None or piece is None or piece.axis != output_axis:
             return None
-        factors = whole.output_factors and b.slice(
-            whole.output_factors, 0, stretch.start, stretch.stop
-        )
-        outputs = whole.outputs[stretch.start : stretch.stop]
+        factors = whole.output_factors and b.slice(whole.output_factors, 0, piece.start, piece.stop)
+        outputs = whole.outputs[piece.start : piece.stop]
         return replace(whole, outputs=outputs, output_factors=factors)
     factors, inner = sorted(node.operands, key=lambda operand: operand.nbytes)
     axes = [axis + weight.rank - factors.rank for axis in _long_axes(factors)]

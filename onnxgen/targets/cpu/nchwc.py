@@ -6,7 +6,7 @@ from itertools import accumulate, pairwise
 
 from onnxgen.analysis.algebra import scalar_of
 from onnxgen.analysis.linear_forms import unreshaped
-from onnxgen.analysis.view_tracing import disjoint_stretches, stretch_of
+from onnxgen.analysis.view_tracing import disjoint_slices, plain_slice_of
 from onnxgen.building.builder import Builder
 from onnxgen.ir.dims import Dim, at_least, at_most
 from onnxgen.ir.dtypes import F32
@@ -114,7 +114,7 @@ def _layer_behind(result: Value) -> Node | None:
 @rule("Slice")
 def convolve_slices_apart(b: Builder, node: Node) -> Value | None:
     """Slice a Conv's weights instead of its result, which would leave and re-enter NCHWc."""
-    mine, parts = stretch_of(node.output), disjoint_stretches(node[0], 1, MOST_PARTS)
+    mine, parts = plain_slice_of(node.output), disjoint_slices(node[0], 1, MOST_PARTS)
     if not (mine and parts and fills_blocks(*(part.stop - part.start for part in parts))):
         return None
     layer = _layer_behind(node[0])

@@ -94,5 +94,5 @@ def test_a_slice_of_several_axes_must_select_exactly_one_part(change):
 
 def test_a_chain_of_joins_is_flattened_in_one_rewrite():
     model = build(lambda b, *xs: reduce(lambda x, y: b.concat([x, y], 1), xs), *PARTS, *PARTS)
-    assert [rewrite.rule for rewrite in model.compiled.rewrites] == ["flatten_joins"]
+    assert [rewrite.rule for rewrite in model.compiled.rewrites] == ["flatten_concats"]
     np.testing.assert_array_equal(model(*PARTS, *PARTS), np.concatenate([JOINED, JOINED], 1))

@@ -98,7 +98,7 @@ def test_a_clamp_below_the_range_of_its_operand_is_dropped(change):
     def graph(b, dtype=F32, is_input=True, inner=(0, 6), bound=-1):
         return b.Max(b.Clip(b.parameter(70, dtype=dtype, is_input=is_input), *inner), bound)
 
-    assert fires_and_agrees(hard_activations.drop_idle_clamp, graph, **change) == (not change)
+    assert fires_and_agrees(hard_activations.drop_noop_clamp, graph, **change) == (not change)
 
 
 @near_misses(

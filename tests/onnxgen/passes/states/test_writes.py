@@ -7,7 +7,7 @@ from onnxgen.building.builder import Builder
 from onnxgen.ir.dtypes import F32, I64
 from onnxgen.passes.states import writes
 from onnxgen.passes.states.parts import Part, Parts, Ports
-from onnxgen.recipes.slice_update import neutral_update
+from onnxgen.recipes.slice_update import append_slice_update
 from onnxgen.recipes.slicing import Bounds
 from onnxgen.rewriting.driver import Rewriter
 from tests.support.graphs import Model, normal
@@ -25,7 +25,7 @@ def test_only_consecutive_positions_of_a_static_state_are_a_cache_write(miss):
         target = b.Abs(cache)
     elif miss == "a dynamic shape":
         target = b.refine(b.Reshape(cache, shape), [2, None, 4])
-    b.main.set_outputs([neutral_update(b, target, update, [Bounds(), cut, Bounds()])])
+    b.main.set_outputs([append_slice_update(b, target, update, [Bounds(), cut, Bounds()])])
     ports = Ports(b.main, ["y"], [Parts("cache", F32, CACHE.shape, [Part(cache, "y")])])
 
     writes.mark_cache_writes(Rewriter(b), ports)

@@ -5,14 +5,16 @@ from __future__ import annotations
 import json
 import math
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
-from pathlib import PurePath
+from pathlib import Path, PurePath
 from typing import Any
 
 from ir2onnx.state_metadata import describe_split, read_split, whole_inputs, whole_outputs
 from irsource.dynamic_dims import DynamicAxis, Size
 from irsource.errors import SourceError
 from irsource.frontend import Interface, Port, Program, state_output
+from irsource.protobuf import Message, map_file
 from irsource.split_states import SplitState
 from onnxgen.options import CompileOptions
 from onnxgen.output import data_file
@@ -20,6 +22,7 @@ from onnxgen.output import data_file
 KEY = "ir2onnx"
 # Only a model with split states has version 2: a reader of version 1 would take them for others.
 VERSION = 2
+_METADATA_PROPS_FIELD = 14
 
 
 @dataclass(frozen=True)
@@ -154,6 +157,15 @@ def read_metadata(
         raise SourceError(
             f"the model's `{KEY}` metadata is damaged: {error!r}", hint="convert the source again"
         ) from None
+
+
+def has_split_states(path: Path) -> bool:
+    """Whether the model in a file has split states, read before a runtime loads it."""
+    with suppress(SourceError, OSError, ValueError, TypeError, RecursionError):
+        for entry in map(Message, Message(map_file(path)).chunks(_METADATA_PROPS_FIELD)):
+            if entry.strings(1) == [KEY]:
+                return "split_states" in json.loads(bytes(entry.data(2)))
+    return False  # Loading the model reports any damage.
 
 
 def _options(document: Mapping[str, Any], interface: Interface) -> dict[str, Any]:

@@ -14,6 +14,7 @@ import onnxruntime
 from onnxruntime import InferenceSession
 
 from ir2onnx.error_handling import reinstall_hint
+from ir2onnx.metadata import has_split_states
 from ir2onnx.options import SessionOptions
 from ir2onnx.sessions import cuda_graphs
 from ir2onnx.sessions.engine import Engine, HostEngine
@@ -27,7 +28,6 @@ from irsource.paths import native_path
 
 # Failures reach us as exceptions, so the runtime need not print them too.
 _FATAL_ONLY = 4
-_METADATA_BYTES = 1 << 18
 
 
 @dataclass(frozen=True)
@@ -118,7 +118,7 @@ def _session(
     config.log_severity_level = _FATAL_ONLY
     config.intra_op_num_threads = options.threads or 0
     # A decoder's shapes change at each step, so a memory plan would never be used again.
-    config.enable_mem_pattern = not _seems_split(path)
+    config.enable_mem_pattern = not has_split_states(path)
     config.add_session_config_entry("session.disable_cpu_ep_fallback", str(int(whole)))
     if options.provider != "cpu":
         config.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
@@ -146,14 +146,6 @@ def _session(
     if provider.name not in session.get_providers():
         raise SourceError(f"the {options.provider} provider did not start", hint=provider.remedy)
     return session
-
-
-def _seems_split(path: Path) -> bool:
-    """The metadata ends the file. Only speed depends on this, so it is not worth parsing."""
-    with suppress(OSError), path.open("rb") as stream:
-        stream.seek(max(path.stat().st_size - _METADATA_BYTES, 0))
-        return b'"split_states": [' in stream.read()
-    return False
 
 
 def _report_cpu_nodes(

@@ -1,12 +1,14 @@
 """Split states against the interpreter, which keeps the source's state whole."""
 
 import json
+from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
 
 import ir2onnx
+from ir2onnx.metadata import has_split_states
 from tests.support.decoders import Decoder
 from tests.support.front import COUNTER, invoke, saved
 
@@ -184,3 +186,9 @@ def test_damaged_metadata_is_refused(change):
     onnx.save(model, "model.onnx")
     with pytest.raises(ir2onnx.Error, match="metadata is damaged"):
         ir2onnx.load("model.onnx")
+
+
+@pytest.mark.parametrize("split", [False, True])
+def test_split_states_show_before_the_model_is_loaded(split):
+    ir2onnx.convert(saved("model.mil", Decoder().text()), "m.onnx", split_states=split)
+    assert has_split_states(Path("m.onnx")) == split

@@ -212,6 +212,12 @@ def stored(b, buffer, index, rows, **attrs):
             np.roll(STATES, -1, 0),
             1,
         ),
+        "indices from the end": (
+            np.concatenate([ZEROS, ZEROS]),
+            lambda b, i, buffer, h: stored(b, buffer, b.Add(i, -2 * BATCH), h),
+            np.concatenate([STATES, ZEROS]),
+            1,
+        ),
         "another axis": (
             ZEROS,
             lambda b, i, buffer, h: stored(b, buffer, i, h, axis=1, reduction="add"),

@@ -48,6 +48,10 @@ def test_the_first_positions_are_a_read_that_is_trimmed_already():
 @cases(
     {
         "positions split": (lambda b, x: b.reshape(x, [1, 4, 80, 4]), WRITTEN.reshape(1, 4, 80, 4)),
+        "positions reordered": (
+            lambda b, x: b.reshape(b.transpose(b.reshape(x, [2, 80, 2, 4]), [0, 2, 1, 3]), x.dims),
+            WRITTEN.reshape(2, 80, 2, 4).swapaxes(1, 2).reshape(WRITTEN.shape),
+        ),
         "heads as positions": (lambda b, x: b.transpose(x, [0, 2, 1, 3]), WRITTEN.swapaxes(1, 2)),
         "a later start": (lambda b, x: b.slice(x, 2, 1), WRITTEN[:, :, 1:]),
         "a stride": (lambda b, x: b.slice(x, 2, step=2), WRITTEN[:, :, ::2]),
@@ -57,3 +61,11 @@ def test_the_first_positions_are_a_read_that_is_trimmed_already():
 )
 def test_other_parts_of_a_cache_are_no_read_of_its_first_positions(case):
     check(*case, is_read=False)
+
+
+def test_positions_that_were_split_and_merged_again_have_no_single_factor():
+    def read(b, x):
+        halves = b.transpose(b.reshape(x, [2, 2, 80, 4]), [0, 2, 1, 3])
+        return b.reshape(b.transpose(halves, [0, 2, 1, 3]), x.dims)
+
+    check(read, WRITTEN, is_read=False)

@@ -200,7 +200,7 @@ def test_a_weight_reshaped_from_a_constant_of_unknown_size():
     def layer(b, x):
         return linear(b, x, b.Reshape(first_rows(b, w(b), 40), [40, 96]))
 
-    assert error(build(layer, X, target="cpu", optimize=False)(X), X @ w.dense[:40].T) < EXACT
+    assert error(build(layer, X, target="cpu")(X), X @ w.dense[:40].T) < EXACT
 
 
 def test_codes_with_a_scale_that_is_an_input_are_no_quantized_weight():

@@ -11,7 +11,9 @@ _ALLOCATIONS = 4_000_000
 
 @contextmanager
 def rare_collections() -> Iterator[None]:
-    """Reading and compiling make millions of objects that stay alive.
+    """Collect garbage less often inside this block.
+
+    Reading and compiling make millions of objects that stay alive.
 
     By default they are scanned again and again, so time grows faster than the model.
     """

@@ -13,7 +13,7 @@ _WORDS = np.dtype("<u8")
 
 
 def _mask(bits: int, period: int) -> np.uint64:
-    """The low `bits` of every `period` bits."""
+    """A bit mask with the low `bits` of every `period` bits set."""
     return np.uint64(sum((1 << bits) - 1 << start for start in range(0, 64, period)))
 
 
@@ -31,7 +31,7 @@ def pack_bits(values: Array, bits: int) -> Array:
 
 
 def unpack_bits(packed: Array, bits: int, count: int, signed: bool = False) -> Array:
-    """The first `count` values, as int8 or uint8. Eight values fill `bits` whole bytes."""
+    """Unpack the first `count` values, as int8 or uint8. Eight fill `bits` whole bytes."""
     if bits == 4 and not signed and count == 2 * packed.size:  # The usual palette, faster still.
         pairs = packed.reshape(-1).astype("<u2")
         return np.asarray((pairs | pairs << 4) & 0x0F0F).view(np.uint8)

@@ -26,5 +26,8 @@ def native_path(path: Path) -> Path:
 
 @cache
 def _descriptor(path: Path, inode: int) -> int:
-    """It stays open, since a session may read its weights at any time."""
+    """Open a file descriptor for the path.
+
+    It stays open, since a session may read its weights at any time.
+    """
     return os.open(path, os.O_RDONLY)

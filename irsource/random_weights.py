@@ -17,7 +17,7 @@ MAX_RANDOM_BYTES = 4 << 30
 
 # kernel      floats of variance 1 / fan_in; integers over their whole range
 # bias        small, of either sign
-# scale       positive, near `magnitude`: gains, variances, divisors, epsilons, quantisation steps
+# scale       positive, near `magnitude`: gains, variances, divisors, epsilons, quantization scales
 # index       integers from 0 to below `limit`
 # zero_point  the middle of an integer type's range
 Role = Literal["kernel", "bias", "scale", "index", "zero_point"]

@@ -46,7 +46,7 @@ class Source:
         return line, offset - self._line_starts[line - 1] + 1
 
     def place(self, offset: int) -> str:
-        """As a message shows it after the file's name."""
+        """The location as a message shows it after the file's name."""
         return "{}:{}".format(*self.position(offset))
 
     def line_window(self, line: int, column: int, width: int) -> tuple[str, int]:

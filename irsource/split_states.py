@@ -13,7 +13,10 @@ from irsource.arrays import Array, DType
 
 @dataclass(frozen=True)
 class Layout:
-    """A part holds `block.reshape(shape).transpose(perm)` instead of its block of the state."""
+    """The order of the elements in one part of a state.
+
+    A part holds `block.reshape(shape).transpose(perm)` instead of its block of the state.
+    """
 
     shape: tuple[int, ...]
     perm: tuple[int, ...]
@@ -21,7 +24,10 @@ class Layout:
 
 @dataclass(frozen=True)
 class StatePart:
-    """With `in_place`, the input and the output may be bound to one buffer."""
+    """One input and output pair that holds a part of a state.
+
+    With `in_place`, the input and the output may be bound to one buffer.
+    """
 
     input: str
     output: str
@@ -33,7 +39,10 @@ class StatePart:
 
 @dataclass(frozen=True)
 class SplitState:
-    """The state's elements, in row-major order, fall into equal blocks: one for each part."""
+    """A state of the source and the parts that it is split into.
+
+    The state's elements, in row-major order, fall into equal blocks: one for each part.
+    """
 
     name: str
     dtype: DType
@@ -50,7 +59,7 @@ class SplitState:
                 raise ValueError(f"`{part.input}` is not a part of `{self.name}`")
 
     def split(self, state: Array) -> dict[str, Array]:
-        """New arrays, by the names of the parts' inputs."""
+        """Split a state into new arrays, keyed by the names of the parts' inputs."""
         arrays = {}
         for part, block in zip(self.parts, state.reshape(len(self.parts), -1), strict=True):
             if part.layout:

@@ -23,13 +23,15 @@ LFS_HINT = "fetch the real file with `git lfs pull`, or download it from the mod
 
 
 def is_lfs_pointer(head: bytes) -> bool:
-    """A clone made without Git LFS has a short text in place of each large file."""
+    """Whether this is the short text that a clone without Git LFS has for a large file."""
     return head.startswith(b"version https://git-lfs")
 
 
 @dataclass(frozen=True, eq=False)
 class Weight:
-    """`load` returns the unpacked elements as `dtype`, and caches nothing.
+    """A tensor whose elements are loaded on demand.
+
+    `load` returns the unpacked elements as `dtype`, and caches nothing.
 
     Sub-byte integers have `bits` set, and `packed` gives their uint8 bit stream, low bit first.
     An `absent` weight was not supplied, and its `load` raises; a `random` one replaces it.
@@ -63,7 +65,7 @@ _mappings: weakref.WeakValueDictionary[object, Array] = weakref.WeakValueDiction
 
 
 def _whole_file(path: Path) -> Array:
-    """One mapping for many tensors. Its pages stay resident until the last of them is dropped."""
+    """Map a file once for many tensors. It stays resident until the last of them is dropped."""
     status = path.stat()
     key = path.absolute(), status.st_ino, status.st_mtime_ns, status.st_size
     if (mapped := _mappings.get(key)) is None:

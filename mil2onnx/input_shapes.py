@@ -14,7 +14,7 @@ from mil2onnx.program import DTYPES, Block, TensorType, Variable
 Shape = tuple[Size, ...]
 
 
-def pin_shapes(
+def apply_input_shapes(
     body: Block, ports: Mapping[str, Port], shapes: Mapping[str, Shape], warnings: Diagnostics
 ) -> Block:
     parameters = {parameter.name: parameter for parameter in body.parameters}
@@ -34,8 +34,8 @@ def pin_shapes(
             if port.enumerated and not any(_fits(entry, sizes) for entry in port.enumerated):
                 message = f"{list(shape)} is not among the shapes that the model lists for `{name}`"
                 warnings.warn(message, parameter.span)
-            pinned = TensorType(declared.element, checked_shape(sizes))
-            parameters[name] = replace(parameter, type=pinned)
+            static = TensorType(declared.element, checked_shape(sizes))
+            parameters[name] = replace(parameter, type=static)
     problems.raise_errors()
     return replace(body, parameters=tuple(parameters.values()))
 
@@ -83,33 +83,33 @@ def _fits(sizes: tuple[int, ...], pattern: Shape) -> bool:
 
 
 def port_of(parameter: Variable, described: Port) -> Port:
-    """What is said about flexible shapes is kept only where it fits the declared type."""
+    """Describe an input, keeping its flexible shapes only where they fit the declared type."""
     declared = _tensor_type(parameter)
     shape = declared.shape or ()
     default, ranges, listed = described.default_shape, described.ranges, described.enumerated
-    flexible = None in shape
+    is_dynamic = None in shape
     return replace(
         described,
         dtype=DTYPES[declared.element or "fp32"],
         shape=shape,
-        default_shape=default if flexible and default and _fits(default, shape) else None,
-        ranges=ranges if flexible and ranges and len(ranges) == len(shape) else None,
+        default_shape=default if is_dynamic and default and _fits(default, shape) else None,
+        ranges=ranges if is_dynamic and ranges and len(ranges) == len(shape) else None,
         enumerated=listed
-        if flexible and listed and all(_fits(entry, shape) for entry in listed)
+        if is_dynamic and listed and all(_fits(entry, shape) for entry in listed)
         else None,
     )
 
 
-def tie_enumerated(ports: Mapping[str, Port], shapes: Mapping[str, Shape]) -> dict[str, Port]:
-    """Enumerated shapes go together, so pinning one input narrows the choices of the others."""
-    tied = dict(ports)
+def narrow_enumerated(ports: Mapping[str, Port], shapes: Mapping[str, Shape]) -> dict[str, Port]:
+    """Narrow the enumerated shapes of all inputs to those that go with the given shapes."""
+    narrowed = dict(ports)
     for name, shape in shapes.items():
-        choices = tied[name].enumerated or ()
+        choices = narrowed[name].enumerated or ()
         columns = zip(shape, zip(*choices, strict=True), strict=False)
         chosen = tuple(size if len(set(column)) > 1 else None for size, column in columns)
         kept = [index for index, choice in enumerate(choices) if _fits(choice, chosen)]
-        for other, port in tied.items():
+        for other, port in narrowed.items():
             if 0 < len(kept) < len(choices) == len(port.enumerated or ()) and port.enumerated:
                 left = tuple(port.enumerated[index] for index in kept)
-                tied[other] = replace(port, enumerated=left, default_shape=left[0])
-    return tied
+                narrowed[other] = replace(port, enumerated=left, default_shape=left[0])
+    return narrowed

@@ -42,7 +42,10 @@ def decode(raw: Array, element: str, count: int) -> Array:
 
 
 def string_array(strings: Sequence[str]) -> Array:
-    """NumPy gives every string the room of the longest, at four bytes a character."""
+    """Make an array of strings, unless it would be too large.
+
+    NumPy gives every string the room of the longest, at four bytes a character.
+    """
     if 4 * len(strings) * max(map(len, strings), default=0) > MAX_FOLDED_BYTES:
         limit = f"the limit of {MAX_FOLDED_BYTES >> 30} GiB"
         raise SourceError(f"these strings would pass {limit}", hint=DAMAGED)

@@ -21,7 +21,9 @@ OLDEST_OPSET = 15
 
 @dataclass(frozen=True, eq=False)
 class Function:
-    """`ports` has an entry for each parameter, but the parameter's type is the one that counts.
+    """A parsed function, with what the model says about its inputs and outputs.
+
+    `ports` has an entry for each parameter, but the parameter's type is the one that counts.
 
     A `stripped` function lost every `<...>`; one that is `cut_off` has no outputs.
     """
@@ -62,7 +64,7 @@ class Model:
 
 @dataclass(frozen=True)
 class Request:
-    """The options that a reader needs. A size of None is flexible.
+    """The options that a reader needs. A size of None is dynamic.
 
     `shapes` are the user's, and `fed` are those that the earlier stages of a pipeline give.
     """
@@ -79,10 +81,10 @@ def blank_port(name: str) -> Port:
     return Port(name, np.dtype(np.float32), ())
 
 
-def known_opset(version: int, spelling: str) -> int:
+def known_opset(version: int, name: str) -> int:
     if not OLDEST_OPSET <= version <= NEWEST_OPSET:
         raise SourceError(
-            f"unknown opset `{spelling}`",
+            f"unknown opset `{name}`",
             hint=f"export the model for a target from iOS {OLDEST_OPSET} to iOS {NEWEST_OPSET}",
         )
     return version

@@ -31,7 +31,10 @@ def read_stages(
     inputs: Sequence[str] = (),
     outputs: Sequence[str] = (),
 ) -> Function:
-    """Where `--outputs` names the results of one stage, the later ones are not read."""
+    """Read the stages of a pipeline and join them into one function.
+
+    Where `--outputs` names the results of one stage, the later ones are not read.
+    """
     asked = request.outputs if outputs and set(outputs).isdisjoint(request.outputs) else ()
     request, stages = replace(request, outputs=asked, partial=False), []
     for index in range(count):
@@ -50,7 +53,10 @@ def read_stages(
 def join_stages(
     stages: Sequence[Function], inputs: Sequence[str] = (), outputs: Sequence[str] = ()
 ) -> Function:
-    """`inputs` gives the order of the inputs. `outputs` defaults to those of the last stage."""
+    """Join the functions of the stages into one.
+
+    `inputs` gives the order of the inputs. `outputs` defaults to those of the last stage.
+    """
     if not stages:
         raise SourceError("the pipeline has no stages", hint=DAMAGED)
     bodies = [resolve_names(stage.body) for stage in stages]
@@ -76,7 +82,10 @@ def join_stages(
 
 
 class _Joiner:
-    """A name that several stages define stays with the pipeline's input, or its last output."""
+    """Appends stages to one function, renaming the values that clash.
+
+    A name that several stages define stays with the pipeline's input, or its last output.
+    """
 
     def __init__(self, bodies: Sequence[Block]) -> None:
         self._definitions = Counter(found.name for body in bodies for found in variables(body))
@@ -137,7 +146,10 @@ class _Joiner:
         return name
 
     def _with_axes_of_one(self, given: Variable, wanted: Variable) -> Variable:
-        """Networks declare one array with more or fewer axes of size 1 from stage to stage."""
+        """Reshape a value whose shape differs from the next stage's only in axes of size 1.
+
+        Networks declare one array with more or fewer axes of size 1 from stage to stage.
+        """
         have, want = given.type, wanted.type
         if not (isinstance(have, TensorType) and isinstance(want, TensorType)) or _fit(have, want):
             return given

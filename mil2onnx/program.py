@@ -55,7 +55,9 @@ DTYPES: dict[str, DType] = {
 
 @dataclass(frozen=True, slots=True)
 class TensorType:
-    """`element` is a key of `DTYPES`. A size of None is `?`; a scalar has the shape `()`.
+    """A declared tensor type.
+
+    `element` is a key of `DTYPES`. A size of None is `?`; a scalar has the shape `()`.
 
     `element` or `shape` is None where the source does not say: then there is nothing to check.
     """
@@ -129,7 +131,9 @@ Argument: TypeAlias = Operand | tuple[Operand, ...]
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Statement:
-    """`opset` is 15 for ios15 and so on; the stages of a pipeline may differ in it.
+    """One operator with its arguments, results and nested blocks.
+
+    `opset` is 15 for ios15 and so on; the stages of a pipeline may differ in it.
 
     `span` covers the operator's name. `cond` has the blocks (then, else), without parameters;
     `while_loop` has (condition, body), each with a parameter for every loop variable.
@@ -195,7 +199,10 @@ def walk(statements: Sequence[Statement]) -> Iterator[Statement]:
 
 @dataclass(frozen=True, eq=False)
 class Program:
-    """`body.parameters` match `interface.inputs`. `body.outputs` lacks the state outputs."""
+    """The chosen function of a model, with its interface and weights.
+
+    `body.parameters` match `interface.inputs`. `body.outputs` lacks the state outputs.
+    """
 
     function: str
     functions: tuple[str, ...]
@@ -209,7 +216,7 @@ class Program:
         return "mil"
 
     def sites(self) -> list[Site]:
-        """One for each operator but `const`, under the name of its first result."""
+        """A site for each operator but `const`, under the name of its first result."""
         return [site_of(found) for found in walk(self.body.statements) if found.op != "const"]
 
     def stored_weights(self) -> list[StoredWeight]:

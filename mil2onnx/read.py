@@ -10,7 +10,7 @@ from irsource.errors import Diagnostics, SourceError, suggest
 from irsource.frontend import Interface, Port, ReadOptions, state_output
 from mil2onnx.containers.bundles import open_model
 from mil2onnx.cut_inputs import cut_inputs, without_unused_inputs
-from mil2onnx.input_shapes import pin_shapes, port_of, require_shapes, tie_enumerated
+from mil2onnx.input_shapes import apply_input_shapes, narrow_enumerated, port_of, require_shapes
 from mil2onnx.model import Function, Model, Request, blank_port
 from mil2onnx.program import Block, ListType, Program, Ref, Statement, TensorType
 from mil2onnx.repair.declared_shapes import repair_declared_shapes
@@ -41,7 +41,7 @@ def read(path: Path, options: ReadOptions, diagnostics: Diagnostics) -> Program:
             body = cut_inputs(body, options.cut_inputs)
             ports = {name: blank_port(name) for name in options.cut_inputs} | dict(function.ports)
             function = replace(function, ports=ports)
-        body = pin_shapes(body, function.ports, options.input_shape, diagnostics)
+        body = apply_input_shapes(body, function.ports, options.input_shape, diagnostics)
         body = _cut(body, function, options.outputs, diagnostics)
         if options.cut_inputs:
             states = [name for name, port in function.ports.items() if port.kind == "state"]
@@ -72,7 +72,7 @@ def _request(options: ReadOptions, diagnostics: Diagnostics) -> Request:
 
 
 def _without_dictionaries(statement: Statement) -> Statement:
-    """A classifier's labels and results are tensors here, whatever the source declares."""
+    """Retype a classifier's labels and results as tensors, whatever the source declares."""
     listed = statement.op == "const" and any(
         isinstance(r.type, ListType) for r in statement.results
     )
@@ -143,7 +143,7 @@ def _replace_absent(body: Block, options: ReadOptions, diagnostics: Diagnostics)
 
 
 def _interface(model: Model, function: Function, body: Block, options: ReadOptions) -> Interface:
-    ports = tie_enumerated(function.ports, options.input_shape)
+    ports = narrow_enumerated(function.ports, options.input_shape)
     inputs = tuple(port_of(p, ports.get(p.name) or _weight_port(p.name)) for p in body.parameters)
     outputs = [output.name for output in body.outputs]
     outputs += [state_output(port.name) for port in inputs if port.kind == "state"]

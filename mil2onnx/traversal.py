@@ -18,7 +18,10 @@ OperandRewrite = Callable[[Statement, str, Operand], Operand]
 
 
 def with_operands(statement: Statement, rewrite: OperandRewrite) -> Statement:
-    """`rewrite` gets the statement, the argument's name and each operand of that argument."""
+    """Rewrite each operand of a statement.
+
+    `rewrite` gets the statement, the argument's name and each operand of that argument.
+    """
     val = statement.arguments.get("val")
     if isinstance(val, Constant) and len(statement.arguments) == 1:
         new = rewrite(statement, "val", val)  # Most statements are such a `const`.

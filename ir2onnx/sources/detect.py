@@ -77,7 +77,7 @@ _OTHER_TEXTS = (
 
 
 def kind_of(path: Path) -> Kind:
-    """Raises, saying what the file is instead, if it is nothing that ir2onnx reads."""
+    """Classify a file by its content, or raise an error that says what it is instead."""
     with path.open("rb") as stream:
         head = stream.read(_HEAD_BYTES)
     if head.startswith(b"\x08") and (kind := _protobuf_kind(map_file(path))):
@@ -96,7 +96,7 @@ def kind_of(path: Path) -> Kind:
 
 
 def refuse_compiled(folder: Path, files: Sequence[Path]) -> None:
-    """A tvmc package or a deploy folder holds a library, its graph JSON and its parameters."""
+    """Refuse a tvmc package or a deploy folder: a library, graph JSON and parameters."""
     names = {file.name for file in files}
     if {"mod.json", "mod.params"} <= names or names == {"lib.so"} or names == {"lib.tar"}:
         raise _refusal(folder, "a package from `tvmc compile`", _FROM_TVM)
@@ -144,7 +144,7 @@ def _protobuf_kind(data: memoryview) -> Kind | None:
 
 
 def _refuse_other_zips(path: Path) -> None:
-    """PyTorch and NumPy save zips too, and these need not be unpacked to be told."""
+    """Refuse the zip files of PyTorch and NumPy, without unpacking them."""
     try:
         with zipfile.ZipFile(path) as archive:
             names = archive.namelist()

@@ -22,7 +22,10 @@ _MOST_NESTED_ARCHIVES = 2
 
 @dataclass(frozen=True)
 class Located:
-    """`weights` is the parameter file that lies beside a Relay module, or in its archive."""
+    """A model's format and path.
+
+    `weights` is the parameter file that lies beside a Relay module, or in its archive.
+    """
 
     format: Literal["mil", "relay", "onnx"]
     path: Path
@@ -30,7 +33,7 @@ class Located:
 
 
 def locate(path: Path, cleanup: ExitStack) -> Located:
-    """What is unpacked on the way stays until `cleanup` closes."""
+    """Find the model at a path. Archives stay unpacked until `cleanup` closes."""
     for _ in range(_MOST_NESTED_ARCHIVES + 1):
         if not path.exists():
             path = _archive_member(path, cleanup)
@@ -50,7 +53,7 @@ def locate(path: Path, cleanup: ExitStack) -> Located:
 
 
 def _archive_member(path: Path, cleanup: ExitStack) -> Path:
-    """ARCHIVE/MEMBER chooses one model of several."""
+    """Resolve a path of the form ARCHIVE/MEMBER, which chooses one model of several."""
     holder = next((parent for parent in path.parents if parent.exists()), None)
     if holder and holder.is_file() and ".." not in path.parts and kind_of(holder) == "archive":
         path = cleanup.enter_context(unpacked(holder)) / path.relative_to(holder)

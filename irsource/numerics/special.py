@@ -32,7 +32,10 @@ _COEFFICIENTS = _fit()
 
 
 def erf(x: Array) -> Array:
-    """Accurate to a few ulps in fp32. fp64 uses `math.erf`, which is exact but slow."""
+    """The error function.
+
+    Accurate to a few ulps in fp32. fp64 uses `math.erf`, which is exact but slow.
+    """
     if x.dtype == np.float64:
         return np.fromiter(map(math.erf, x.flat), np.float64, x.size).reshape(x.shape)
     flat = np.ascontiguousarray(x, np.float32).reshape(-1)

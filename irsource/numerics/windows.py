@@ -1,6 +1,6 @@
 """Sliding windows and convolutions over the last axes of a channel-first tensor, of any rank.
 
-`pads` holds a (before, after) pair for each spatial axis. Misfitting shapes raise ValueError.
+`pads` holds a (before, after) pair for each spatial axis. Mismatched shapes raise ValueError.
 """
 
 from __future__ import annotations
@@ -73,7 +73,7 @@ def convolve(
 ) -> Array:
     """Correlate `x` `[N, C, ...]` with `weight` `[C_out, C / groups, ...]`."""
     if x.ndim != weight.ndim or x.shape[1] != weight.shape[1] * groups or len(weight) % groups:
-        raise _misfit(x, weight, groups)
+        raise _shape_error(x, weight, groups)
     rank = x.ndim - 2
     view = windows(padded(x, pads), weight.shape[2:], strides, dilations)
     positions = view.shape[2 : 2 + rank]
@@ -99,9 +99,12 @@ def convolve_transposed(
     dilations: Sequence[int],
     groups: int = 1,
 ) -> Array:
-    """`weight` is `[C, C_out / groups, ...]`. `pads` crops the full result; negatives extend it."""
+    """The transposed convolution of `x` with `weight`.
+
+    `weight` is `[C, C_out / groups, ...]`. `pads` crops the full result; negatives extend it.
+    """
     if x.ndim != weight.ndim or groups < 1 or x.shape[1] != len(weight) or len(weight) % groups:
-        raise _misfit(x, weight, groups)
+        raise _shape_error(x, weight, groups)
     if min(*strides, *dilations) < 1:
         raise ValueError("strides and dilations must be positive")
     sizes, kernel = x.shape[2:], weight.shape[2:]
@@ -120,7 +123,7 @@ def convolve_transposed(
     return padded(result, [(-before, -after) for before, after in pads])
 
 
-def _misfit(x: Array, weight: Array, groups: int) -> ValueError:
+def _shape_error(x: Array, weight: Array, groups: int) -> ValueError:
     return ValueError(
         f"an input of shape {list(x.shape)} does not fit a weight of shape {list(weight.shape)} "
         f"in {groups} group(s)"

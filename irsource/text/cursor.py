@@ -30,7 +30,10 @@ class CutOff(SourceError):
 
 
 class Cursor:
-    """`pos` is always at a token; the spaces and comments before it start at `last_end`."""
+    """A position in a text, with methods that consume tokens.
+
+    `pos` is always at a token; the spaces and comments before it start at `last_end`.
+    """
 
     def __init__(self, source: Source, start: int = 0, *, hash_comments: bool = False) -> None:
         self.source = source
@@ -87,7 +90,7 @@ class Cursor:
         return _ESCAPE.sub(lambda escape: _ESCAPES.get(escape[1], escape[1]), body)
 
     def items(self, opener: str, closer: str, item: Callable[[], T]) -> list[T]:
-        """A bracketed list with commas; the last item may have one too."""
+        """Parse a bracketed list with commas; the last item may have one too."""
         self.expect(opener)
         found = []
         with self.nested():

@@ -25,7 +25,8 @@ def read_text(path: Path, name: str, diagnostics: Diagnostics | None = None) -> 
         raise SourceError(
             f"cannot read {name}: {error.strerror}", hint="check the path and its permissions"
         ) from None
-    # With a sample of one byte, validity alone decides: a byte order mark, UTF-8, Windows-1252.
+    # Its scores are meant for prose. With a sample of one byte and no threshold, validity alone
+    # decides: a byte order mark first, then UTF-8, then Windows-1252.
     match = from_bytes(
         data,
         steps=1,

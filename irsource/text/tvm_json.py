@@ -25,7 +25,7 @@ _ROOT = re.compile(r'"type_key":\s*+"(?:IRModule|relay\.Module|relay\.Function)"
 
 
 def json_start(text: str) -> int | None:
-    """Where a saved object starts. None for other JSON, and for the metadata of a Relay text."""
+    """The offset of a saved TVM object. None for other JSON, and for a Relay text's metadata."""
     start = _START.search(text, 0, _HEAD)
     if not start or _TEXT.search(text, 0, start.start()):
         return None

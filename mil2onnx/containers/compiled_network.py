@@ -32,7 +32,7 @@ def open_compiled_network(folder: Path, request: Request) -> Model:
 
 
 def pipeline_names(folder: Path) -> tuple[list[str], list[str]]:
-    """A pipeline's inputs and outputs. Bundles of networks often have no metadata.json."""
+    """The names of a pipeline's inputs and outputs, for bundles without metadata.json."""
     description = _header(folder).description
     return (
         list(by_name(description.input)),

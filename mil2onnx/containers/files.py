@@ -13,7 +13,10 @@ MODEL_PATH = "@model_path/"
 
 
 def inside(path: str) -> str:
-    """`path`, made plain. Only its text is judged, so that a download cache's links work."""
+    """Normalize a path and refuse one that leaves the model's folder.
+
+    Only its text is judged, so that the links of a download cache work.
+    """
     plain = posixpath.normpath(path.removeprefix(MODEL_PATH).replace("\\", "/"))
     if plain.split("/")[0] in ("", "..") or ":" in plain or not plain.isprintable():
         raise SourceError(
@@ -42,7 +45,7 @@ def refuse_lfs_pointer(path: Path) -> None:
 
 
 def read_json(path: Path) -> object:
-    """None if the file is not JSON."""
+    """Parse a JSON file, or return None if it is not JSON."""
     try:
         return json.loads(read_bytes(path))
     except (ValueError, RecursionError):

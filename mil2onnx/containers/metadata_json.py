@@ -66,7 +66,7 @@ def _record(folder: Path) -> Record:
 
 
 def _encodes(text: str) -> bool:
-    """JSON can spell half of a surrogate pair, which no file format can hold."""
+    """Whether a text is valid Unicode. JSON can hold half of a surrogate pair."""
     return not any("\ud800" <= character <= "\udfff" for character in text)
 
 

@@ -35,7 +35,10 @@ def described_model(functions: dict[str, Function], description: Record) -> Mode
 
 
 def _model(model: Record, listing: Listing, request: Request, place: tuple[int, ...]) -> Model:
-    """`place` holds the index of the stage in each pipeline around it."""
+    """Read a model, or one stage of a pipeline.
+
+    `place` holds the index of the stage in each pipeline around it.
+    """
     check_depth(len(place))
     description = model.description
     if "mlProgram" not in model:

@@ -3,16 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from mil2onnx.neuralnetwork.weights import External
+from mil2onnx.proto.records import Record
 
 T = TypeVar("T")
 UNCONFIRMED = "is not confirmed"
+# The five axes, in the order of a blob's shape. Attributes number them from the end.
+AXES = ("seq", "n", "k", "h", "w")
+SourceLayer = tuple[str, Record]
 
 
 class Attributes:
-    """Whatever is read in no way, or has another value than those allowed, is a fault."""
+    """A compiled layer's attributes.
+
+    One that is never read, or has an unknown value, is a fault.
+    """
 
     def __init__(self, values: Mapping[str, Any], weight_file: str) -> None:
         self._unread = dict(values)
@@ -57,7 +65,7 @@ class Attributes:
         return self.choice(name, {0: False, 1: True}, 0)
 
     def only(self, **values: float) -> None:
-        """Each of these is absent, or has the one value that is confirmed."""
+        """Require each of these attributes to be absent, or to have its one confirmed value."""
         for name, value in values.items():
             if (found := self._unread.pop(name, value)) != value:
                 self.fault(f"`{name}` {found!r:.40} {UNCONFIRMED}")
@@ -72,3 +80,15 @@ class Attributes:
 
     def blob(self, name: str, element: str = "fp32") -> External:
         return External(self._weight_file, self.integer(name), element)
+
+
+@dataclass(frozen=True)
+class Operands:
+    """How many inputs a layer has, and the shape that the compiler recorded for the first."""
+
+    count: int
+    shape: tuple[int, ...]
+
+
+def source_layer(kind: str, /, **fields: Any) -> list[SourceLayer]:
+    return [(kind, Record(kind, **fields))]

@@ -18,7 +18,10 @@ _PREPROCESSING = "is_image is_network_bgr is_gray bias_b bias_g bias_r bias_gray
 
 @dataclass(frozen=True)
 class Header:
-    """`probabilities` names the blob that a classifier's `labels` go with."""
+    """The contents of a compiled network's `coremldata.bin`.
+
+    `probabilities` names the blob that a classifier's `labels` go with.
+    """
 
     is_classifier: bool
     description: Record
@@ -48,7 +51,7 @@ class _Cursor:
 
 
 def read_preprocessing(data: bytes) -> dict[str, dict[str, float]]:
-    """`model/coremldata.bin`: for each of these keys in turn, a value for each image."""
+    """Read `model/coremldata.bin`, which has for each key in turn a value for each image."""
     cursor, images = _Cursor(data), dict[str, dict[str, float]]()
     for key in _PREPROCESSING:
         for _ in range(cursor.integer()):

@@ -10,15 +10,21 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from mil2onnx.espresso.attributes import UNCONFIRMED, Attributes
-from mil2onnx.espresso.steps import AXES, Operands, Step, step
+from mil2onnx.espresso.attributes import (
+    AXES,
+    UNCONFIRMED,
+    Attributes,
+    Operands,
+    SourceLayer,
+    source_layer,
+)
 from mil2onnx.espresso.views import VIEWS
 from mil2onnx.neuralnetwork.weights import External, ExternalCodes
 from mil2onnx.proto.records import Record
 
 
-def _activation(kind: str, **fields: float) -> list[Step]:
-    return step("activation", **{kind: Record("AlphaBeta", **fields)})
+def _activation(kind: str, **fields: float) -> list[SourceLayer]:
+    return source_layer("activation", **{kind: Record("AlphaBeta", **fields)})
 
 
 def _borders(a: Attributes) -> Record:
@@ -46,7 +52,7 @@ def _weights_and_bias(a: Attributes) -> dict[str, Any]:
     return {"weights": weights}
 
 
-def convolution(a: Attributes, x: Operands) -> list[Step]:
+def convolution(a: Attributes, x: Operands) -> list[SourceLayer]:
     a.only(fused_tanh=0, has_batch_norm=0, n_parallel=1, pad_fill_mode=0, pad_value=0)
     if same := a.choice("pad_mode", {0: "", 1: "same", 4: "same_lower"}):
         a.only(pad_t=0, pad_b=0, pad_l=0, pad_r=0)
@@ -54,7 +60,7 @@ def convolution(a: Attributes, x: Operands) -> list[Step]:
     else:
         padding = {"valid": Record("Valid", paddingAmounts=_borders(a))}
     groups = a.integer("n_groups") or 1
-    steps = step(
+    layers = source_layer(
         "convolution",
         outputChannels=a.integer("C"),
         kernelChannels=a.integer("K") // groups,
@@ -65,22 +71,22 @@ def convolution(a: Attributes, x: Operands) -> list[Step]:
         **padding,
         **_weights_and_bias(a),
     )
-    return steps + _activation("ReLU") * a.flag("fused_relu")
+    return layers + _activation("ReLU") * a.flag("fused_relu")
 
 
-def inner_product(a: Attributes, x: Operands) -> list[Step]:
+def inner_product(a: Attributes, x: Operands) -> list[SourceLayer]:
     a.only(has_tanh=0, has_prelu=0)
     if "W_U8" in a:
         a.fault(f"`W_U8` {UNCONFIRMED} for this type")
     fields = {"outputChannels": a.integer("nC"), **_weights_and_bias(a)}
     if a.flag("is_lookup"):
-        steps = step("embedding", inputDim=a.integer("nB"), **fields)
+        layers = source_layer("embedding", inputDim=a.integer("nB"), **fields)
     else:
-        steps = step("innerProduct", inputChannels=a.integer("nB"), **fields)
-    return steps + _activation("ReLU") * a.flag("has_relu")
+        layers = source_layer("innerProduct", inputChannels=a.integer("nB"), **fields)
+    return layers + _activation("ReLU") * a.flag("has_relu")
 
 
-def pool(a: Attributes, x: Operands) -> list[Step]:
+def pool(a: Attributes, x: Operands) -> list[SourceLayer]:
     a.only(pad_t=0, pad_b=0, pad_l=0, pad_r=0, pad_fill_mode=0, pad_value=0)
     a.ignore("average_count_exclude_padding")
     if is_global := a.flag("is_global"):
@@ -88,10 +94,10 @@ def pool(a: Attributes, x: Operands) -> list[Step]:
     a.only(pad_mode=2, top_shape_style=0)
     kind = a.choice("avg_or_max", {0: "avg", 1: "max"})
     sizes = {"kernelSize": _pair(a, "size_"), "stride": _pair(a, "stride_", 1)}
-    return step("pooling", type=kind, globalPooling=is_global, **sizes)
+    return source_layer("pooling", type=kind, globalPooling=is_global, **sizes)
 
 
-def activation(a: Attributes, x: Operands) -> list[Step]:
+def activation(a: Attributes, x: Operands) -> list[SourceLayer]:
     kind = a.choice("mode", {0: "ReLU", 1: "tanh", 3: "sigmoid", 6: "linear", 7: "sigmoidHard"})
     if kind in ("linear", "sigmoidHard"):
         return _activation(kind, alpha=a.real("alpha", 1), beta=a.real("beta"))
@@ -99,7 +105,7 @@ def activation(a: Attributes, x: Operands) -> list[Step]:
     return _activation(kind)
 
 
-def elementwise(a: Attributes, x: Operands) -> list[Step]:
+def elementwise(a: Attributes, x: Operands) -> list[SourceLayer]:
     a.only(beta=0, fused_relu=0)
     a.ignore("nd_mode")
     kinds = {0: "add", 1: "multiply", 10: "inverse", 25: "threshold", 27: "exp", 33: "subtract"}
@@ -108,22 +114,22 @@ def elementwise(a: Attributes, x: Operands) -> list[Step]:
         a.only(alpha=1)
     alpha = a.real("alpha", 1)
     if kind == "subtract":
-        return step("subtractBroadcastable")
+        return source_layer("subtractBroadcastable")
     return (
-        step(kind, alpha=alpha)
+        source_layer(kind, alpha=alpha)
         if kind in ("add", "multiply")
-        else step("unary", type=kind, alpha=alpha)
+        else source_layer("unary", type=kind, alpha=alpha)
     )
 
 
-def batchnorm(a: Attributes, x: Operands) -> list[Step]:
-    """Four values for each channel, of which an instance norm uses the first two."""
+def batchnorm(a: Attributes, x: Operands) -> list[SourceLayer]:
+    """A batch norm with four values for each channel. An instance norm uses the first two."""
     a.ignore("training_momentum")
     is_instance = [a.flag("training"), a.flag("training_instancenorm")] == [True, True]
     if not is_instance:
         a.fault(f"the way in which it stores its variance {UNCONFIRMED}")
     table = replace(a.blob("blob_batchnorm_params"), parts=4, interleaved=True)
-    return step(
+    return source_layer(
         "batchnorm",
         channels=a.integer("C"),
         computeMeanVar=True,
@@ -134,40 +140,42 @@ def batchnorm(a: Attributes, x: Operands) -> list[Step]:
     )
 
 
-def general_padding(a: Attributes, x: Operands) -> list[Step]:
+def general_padding(a: Attributes, x: Operands) -> list[SourceLayer]:
     a.only(pad_pad_mode=0, pad_fill_mode=0, pad_value=0)
-    return step("padding", constant=Record("Fill"), paddingAmounts=_borders(a))
+    return source_layer("padding", constant=Record("Fill"), paddingAmounts=_borders(a))
 
 
-def tensor_zero_pad(a: Attributes, x: Operands) -> list[Step]:
+def tensor_zero_pad(a: Attributes, x: Operands) -> list[SourceLayer]:
     a.choice("nd_mode", {1: True}, 0)
     amounts = [a.integer(f"pads_{index}") for index in range(2 * len(x.shape))]
     a.only(value=0, **{f"pads_{index}": 0 for index in range(64)})
-    return step("constantPad", padAmounts=amounts)
+    return source_layer("constantPad", padAmounts=amounts)
 
 
-def upsample(a: Attributes, x: Operands) -> list[Step]:
+def upsample(a: Attributes, x: Operands) -> list[SourceLayer]:
     a.only(mode=0, align_corners=0, is_legacy_mode=1, use_fractional_scale_factors=0)
     a.only(fractional_scaling_factor_x=1, fractional_scaling_factor_y=1)
-    return step("upsample", scalingFactor=_pair(a, "scaling_factor_"))
+    return source_layer("upsample", scalingFactor=_pair(a, "scaling_factor_"))
 
 
-def reduce(a: Attributes, x: Operands) -> list[Step]:
+def reduce(a: Attributes, x: Operands) -> list[SourceLayer]:
     a.only(use_version=1)
-    return step("reduce", mode=a.choice("mode", {0: "sum"}), axis=a.choice("axis_mode", {4: "C"}))
+    return source_layer(
+        "reduce", mode=a.choice("mode", {0: "sum"}), axis=a.choice("axis_mode", {4: "C"})
+    )
 
 
-def softmax(a: Attributes, x: Operands) -> list[Step]:
+def softmax(a: Attributes, x: Operands) -> list[SourceLayer]:
     a.only(C=2)
-    return step("softmax")
+    return source_layer("softmax")
 
 
-def load_constant(a: Attributes, x: Operands) -> list[Step]:
+def load_constant(a: Attributes, x: Operands) -> list[SourceLayer]:
     shape, data = [1, *map(a.integer, AXES[1:])], a.blob("constant_blob")
     rank = a.integer("nd_rank", 0)
     if rank > 0:
-        return step("loadConstantND", shape=shape[-rank:], data=data)
-    return step("loadConstant", shape=shape, data=data)
+        return source_layer("loadConstantND", shape=shape[-rank:], data=data)
+    return source_layer("loadConstant", shape=shape, data=data)
 
 
 # The gates of a compiled LSTM, in the order of its rows.
@@ -179,7 +187,7 @@ _KERAS_ACTIVATIONS = {
 }
 
 
-def rnn_arch(a: Attributes, x: Operands) -> list[Step]:
+def rnn_arch(a: Attributes, x: Operands) -> list[SourceLayer]:
     """An LSTM in one direction, with the activations that Keras gives it."""
     a.only(arch=1, mode=0, alpha=1, beta=1, max_batch_size=1, quantization_mode=0)
     a.only(encoder_bidirectional_mode=0, coupled_input_forget=0, lstm_has_peepholes=0)
@@ -204,7 +212,7 @@ def rnn_arch(a: Attributes, x: Operands) -> list[Step]:
         hasBiasVectors=True,
         cellClipThreshold=a.real("cell_clip_threshold"),
     )
-    return step(
+    return source_layer(
         "uniDirectionalLSTM",
         inputVectorSize=a.integer("input_size"),
         outputVectorSize=a.integer("hidden_size"),
@@ -214,7 +222,7 @@ def rnn_arch(a: Attributes, x: Operands) -> list[Step]:
     )
 
 
-TYPES: dict[str, Callable[[Attributes, Operands], list[Step]]] = {
+TYPES: dict[str, Callable[[Attributes, Operands], list[SourceLayer]]] = {
     **VIEWS,
     "activation": activation,
     "batchnorm": batchnorm,
@@ -227,7 +235,7 @@ TYPES: dict[str, Callable[[Attributes, Operands], list[Step]]] = {
     "reduce": reduce,
     "rnn_arch": rnn_arch,
     "softmax": softmax,
-    "softmax_nd": lambda a, x: step("softmaxND", axis=a.integer("nd_axis")),
+    "softmax_nd": lambda a, x: source_layer("softmaxND", axis=a.integer("nd_axis")),
     "tensor_zero_pad": tensor_zero_pad,
     "upsample": upsample,
 }

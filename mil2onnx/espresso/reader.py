@@ -12,10 +12,9 @@ from typing import Any
 from irsource.errors import DAMAGED, Diagnostics, SourceError
 from irsource.frontend import Port
 from irsource.source import Source, Span
-from mil2onnx.espresso.attributes import UNCONFIRMED, Attributes
+from mil2onnx.espresso.attributes import AXES, UNCONFIRMED, Attributes, Operands
 from mil2onnx.espresso.header import Header
 from mil2onnx.espresso.layers import TYPES
-from mil2onnx.espresso.steps import AXES, Operands
 from mil2onnx.model import Function, Request, blank_port
 from mil2onnx.neuralnetwork.graph import Graph
 from mil2onnx.neuralnetwork.network import Layer, Network
@@ -37,7 +36,7 @@ _WHY = (
 
 
 def read_espresso(net: Source, recorded: Source, header: Header, request: Request) -> Function:
-    """`recorded` is the text of model.espresso.shape."""
+    """Translate a compiled network into MIL. `recorded` is the text of model.espresso.shape."""
     graph, shapes = _document(net, "layers", list), _shapes(recorded)
     start = Span(net, 0, 1)
     if graph.get("format_version") != _FORMAT_VERSION:
@@ -74,7 +73,10 @@ def _document(source: Source, key: str, kind: type) -> dict[str, Any]:
 
 
 def _shapes(source: Source) -> Shapes:
-    """A blob has five axes, unless `_rank` says how many of the last ones count."""
+    """The recorded shape of each blob.
+
+    A blob has five axes, unless `_rank` says how many of the last ones count.
+    """
     shapes = {}
     for name, entry in _document(source, "layer_shapes", dict)["layer_shapes"].items():
         sizes: list[Any] = (
@@ -87,7 +89,7 @@ def _shapes(source: Source) -> Shapes:
 
 
 def _layers(entry: dict[str, Any], index: int, span: Span, shapes: Shapes) -> list[Layer]:
-    """More than one where the compiler has fused an activation into a layer."""
+    """The source layers of one compiled layer: two where an activation was fused into it."""
     a = Attributes(entry, WEIGHT_FILE)
     kind, name, inputs, outputs = a.text("type"), a.text("name"), a.names("bottom"), a.names("top")
     subject = f"layer {index} `{name}` ({kind})"
@@ -98,8 +100,8 @@ def _layers(entry: dict[str, Any], index: int, span: Span, shapes: Shapes) -> li
         return [replace(layer, faults=[f"this type {UNCONFIRMED}"])]
     a.ignore(*_NO_EFFECT)
     a.lift("weights")
-    steps = TYPES[kind](a, Operands(len(inputs), shapes.get("".join(inputs[:1]), (1,) * 5)))
-    (first, parameters), *fused = steps
+    layers = TYPES[kind](a, Operands(len(inputs), shapes.get("".join(inputs[:1]), (1,) * 5)))
+    (first, parameters), *fused = layers
     layer = replace(layer, kind=first, parameters=parameters, faults=a.faults())
     if not fused or layer.faults:
         return [layer]
@@ -109,7 +111,10 @@ def _layers(entry: dict[str, Any], index: int, span: Span, shapes: Shapes) -> li
 
 
 def _settings(header: Header, transforms: Any, shapes: Shapes, span: Span) -> Record:
-    """The mappings are not recorded, but the ranks of the inputs show them."""
+    """The network's shape mappings, preprocessing and labels.
+
+    The mappings are not recorded, but the ranks of the inputs show them.
+    """
     inputs = by_name(header.description.input)
     ports = [described_port(blank_port(name), feature) for name, feature in inputs.items()]
     images = [port for port in ports if port.kind == "image"]
@@ -133,7 +138,10 @@ def _settings(header: Header, transforms: Any, shapes: Shapes, span: Span) -> Re
 
 
 def _preprocessing(port: Port, header: Header, transforms: dict[str, Any], span: Span) -> Record:
-    """Early compilers keep it only in the header. Later ones repeat it in the graph."""
+    """The scale and biases of an image input.
+
+    Early compilers keep it only in the header. Later ones repeat it in the graph.
+    """
     repeated = transforms.get(port.name)
     stated = header.preprocessing.get(port.name, {}) | (
         repeated if isinstance(repeated, dict) else {}
@@ -154,7 +162,7 @@ def _preprocessing(port: Port, header: Header, transforms: dict[str, Any], span:
 
 
 def _check(layers: list[Layer], shapes: Shapes, g: Graph) -> None:
-    """Hold each blob against the shape that the compiler found, if the inputs have its sizes."""
+    """Compare each blob with the shape that the compiler recorded, if the inputs have its sizes."""
 
     def differs(name: str) -> bool:
         tensor, recorded = g.blobs.get(name), shapes.get(name)

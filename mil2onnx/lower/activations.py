@@ -1,4 +1,4 @@
-"""Activations with parameters. Those that ONNX has as they are, are in `elementwise`."""
+"""Activations with parameters. Those that map directly to ONNX are in `elementwise`."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Readings of arguments that several families of operators share."""
+"""Helpers for arguments that several operator families share."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Compressed weights. They become neutral nodes, which each target spells last."""
+"""Compressed weights. They become pseudo-ops, which each target lowers last."""
 
 from __future__ import annotations
 
@@ -111,7 +111,7 @@ def sparse_blockwise(
 
 
 def _selection(b: Builder, dense: Value, mask: Value, count: int) -> Value:
-    """The elements under the mask. These nodes drop out when the next step spreads them again."""
+    """The elements under the mask. These nodes go if a later operator scatters them back."""
     with b.exact_types():
         (flags,) = b.append("Cast", [mask], [(BOOL, mask.dims)], {"to": BOOL})
         flat = b.Reshape(flags, [-1])

@@ -2,15 +2,33 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 from irsource.errors import SourceError
 from mil2onnx.lower.registry import op
-from mil2onnx.lower.scopes import Nested, State
 from onnxgen.building.builder import Builder
 from onnxgen.ir.dims import differ, show
 from onnxgen.ir.graph import Value
 from onnxgen.recipes import control_flow
+
+
+@dataclass(eq=False)
+class State:
+    """A state of the model. `value` is its contents at the statement being lowered."""
+
+    value: Value
+
+
+@dataclass(frozen=True)
+class Nested:
+    """A nested block that has not been lowered yet.
+
+    `build` lowers a block into the current graph. `written` are the states it may change.
+    """
+
+    build: Callable[[Sequence[Value]], list[Value]]
+    written: tuple[State, ...]
 
 
 @op("read_state", since=18)

@@ -72,7 +72,7 @@ def band_part(b: Builder, x: Value, lower: int = -1, upper: int = -1) -> Value:
 
 
 def _draw(b: Builder, onnx_op: str, shape: Value, seed: int) -> Value:
-    """Standard fp32 samples. A seed repeats them from session to session, but not Core ML's."""
+    """Draw standard fp32 samples. A seed makes them repeatable, but not equal to Core ML's."""
     with b.exact_types():
         return b.op(onnx_op, fill(b, shape), seed=None if seed == -1 else float(seed))
 

@@ -16,14 +16,26 @@ from irsource.errors import SourceError
 from irsource.frontend import Site, state_output
 from irsource.packing import pack_bits
 from irsource.weights import Weight
+from mil2onnx.lower.control_flow import Nested, State
 from mil2onnx.lower.inputs import add_inputs
 from mil2onnx.lower.registry import op
-from mil2onnx.lower.scopes import Nested, State
-from mil2onnx.lower.type_check import as_declared
-from mil2onnx.program import Block, Constant, Operand, Program, Ref, Statement, site_of, walk
+from mil2onnx.program import (
+    Block,
+    Constant,
+    ListType,
+    Operand,
+    Program,
+    Ref,
+    Statement,
+    Variable,
+    site_of,
+    walk,
+)
 from mil2onnx.repair.weight_shapes import shapes_at_use
 from onnxgen.building.builder import Builder
 from onnxgen.building.emitter import EAGER_ELEMENTS
+from onnxgen.ir.dims import differ, show
+from onnxgen.ir.dtypes import F16, F32, STRING
 from onnxgen.ir.graph import Value
 from onnxgen.recipes.compression import stored
 
@@ -89,7 +101,7 @@ class _Lowering:
         return [self.b.constant(r) if isinstance(r, np.ndarray) else r for r in results]
 
     def _repeated_literal(self, statement: Statement) -> Value | None:
-        """Most statements are a `const` like an earlier one, which has been checked."""
+        """The value of an earlier, identical `const`, if there is one. Most statements are such."""
         return self.literals.get(key) if (key := _literal_key(statement)) else None
 
     def _statement(self, statement: Statement, scope: Scope) -> None:
@@ -146,7 +158,7 @@ class _Lowering:
         return self.b.constant(array)
 
     def _stored(self, weight: Weight) -> Value:
-        """A blob is stored once, however many statements and blocks name it."""
+        """The initializer of a blob, which is stored once however many statements name it."""
         if weight not in self.weights:
             with self.b.inside(self.b.main):
                 self.weights[weight] = stored(self.b, weight)
@@ -203,3 +215,30 @@ def _function_for(statement: Statement) -> Callable[..., Any]:
         statement.span,
         hint=f"did you mean `{close[0]}`?" if close else "cut the model before it with --outputs",
     )
+
+
+def as_declared(b: Builder, statement: Statement, variable: Variable, value: Value) -> Value:
+    """Check a result against its declared type, and take sizes that only the declaration knows."""
+    declared = variable.type
+    if isinstance(declared, ListType):
+        return value
+    if declared.shape == value.dims and declared.dtype is value.dtype:
+        return value
+    dtype = STRING if declared.element == "string" else declared.dtype
+    shape = (None,) * value.rank if declared.shape is None else declared.shape
+    shape_fits = len(shape) == value.rank and not any(
+        size is not None and differ(size, found)
+        for size, found in zip(shape, value.dims, strict=True)
+    )
+    dtype_fits = dtype is None or dtype == value.dtype
+    if shape_fits and dtype_fits:
+        return b.refine(value, shape)
+    message = f"is declared as {declared}, but its result is {value.dtype} {show(value.dims)}"
+    if dtype_fits and statement.op == "cast":
+        b.warn(f"{statement.subject} {message}", "a cast keeps the shape, so the result's is used")
+        return value
+    # For ios15 coremltools turns an fp16 input into fp32, and leaves its users' types as they were.
+    if shape_fits and statement.opset == 15 and (declared.element, value.dtype) == ("fp16", F32):
+        b.warn(f"{statement.subject} {message}", "the result is cast to fp16")
+        return b.refine(b.cast(value, F16), shape)
+    raise SourceError(message, hint="check its arguments, and any shape given with --input-shape")

@@ -1,4 +1,4 @@
-"""The model's inputs, with a symbol for each flexible size."""
+"""The model's inputs, with a symbol for each dynamic size."""
 
 from __future__ import annotations
 
@@ -11,7 +11,9 @@ from onnxgen.ir.graph import Value
 
 
 def add_inputs(b: Builder, ports: Sequence[Port]) -> list[Value]:
-    """Inputs share a symbol where their enumerated shapes agree, entry by entry.
+    """Add the model's inputs to the graph.
+
+    Inputs share a symbol where their enumerated shapes agree, entry by entry.
 
     Two axes of one input never do, so that a model listed with square sizes takes others too.
     """

@@ -22,7 +22,7 @@ def make_list(
     dynamic_length: bool = True,
     dtype: Literal["fp32", "fp16", "int32", "bool"] = "fp32",
 ) -> Value:
-    """A size given as a name is 0 until the first write."""
+    """Make a list of zeros. A size given as a name is 0 until the first write."""
     sizes = [0 if isinstance(size, str) else size for size in elem_shape or ()]
     length = b.sizes([1]) if init_length is None else b.reshape(b.cast(init_length, I64), [1])
     zeros = b.full(b.concat([length, b.sizes(sizes)], 0), 0, DTYPES[dtype])

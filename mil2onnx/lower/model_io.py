@@ -23,13 +23,13 @@ def tensor_buffer(
     interleave_factors: list[int] | None = None,
     strides: list[int] | None = None,
 ) -> Value:
-    """The factors and strides say how the value lies in memory, which is no part of it."""
+    """The identity: factors and strides say only how the value lies in memory."""
     return input_
 
 
 @op("classify")
 def classify(b: Builder, probabilities: Value, classes: Value) -> list[Value]:
-    """A flexible batch gets a label for each row."""
+    """The best label and the probabilities. A dynamic batch gets a label for each row."""
     if classes.rank != 1 or (probabilities.is_static and probabilities.size != classes.size):
         raise SourceError(
             f"there are {classes.size} classes for probabilities of shape "

@@ -116,5 +116,5 @@ def _count(b: Builder, chosen: Value) -> Value:
 
 
 def _rows(b: Builder, table: Value, chosen: Value) -> Value:
-    """The index -1 reads a row of zeros that is added at the end."""
+    """Gather rows by index. The index -1 reads a row of zeros that is added at the end."""
     return take_rows(b, b.Pad(table, [0, 0, 0, 0, 1, 0]), chosen)

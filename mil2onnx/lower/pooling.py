@@ -17,7 +17,7 @@ from onnxgen.recipes.windows import Window
 
 
 def _overhang(size: Dim, kernel: Dim, stride: int, before: Dim, after: Dim) -> Dim:
-    """Enough to round the count of windows up, without one that starts in the end padding."""
+    """The end padding that rounds the count of windows up, with none starting in the padding."""
     more = d.maximum(d.minimum(stride - 1, kernel - 1 - after), -1)
     room = size + before + after - kernel
     return 0 if (room + more) // stride == room // stride else more

@@ -20,7 +20,7 @@ from onnxgen.recipes.quantization import Quantization, is_zero
 def _quantization(
     b: Builder, x: Value, scale: Value, zero_point: Value | None, axis: int | None, dtype: DType
 ) -> Quantization:
-    """With both parameters in `dtype`."""
+    """The scale and zero point of an operator, both in `dtype`."""
     zero = zero_point if zero_point and not is_zero(b, zero_point) else b.constant(0, dtype)
     if axis is None and (scale.size != 1 or zero.size != 1):
         raise SourceError("a scale or zero point is a vector, so `axis` is needed")
@@ -67,7 +67,10 @@ def conv_quantized(
     dilations: list[int] | None = None,
     groups: int = 1,
 ) -> Value:
-    """`weight` has one code in each byte, so `nbits` changes nothing."""
+    """A convolution whose weight is dequantized first.
+
+    `weight` has one code in each byte, so `nbits` changes nothing.
+    """
     if quantization_type == "lut":
         raise SourceError(
             "the mode `lut` has no defined meaning, as the operator takes no table",

@@ -167,7 +167,7 @@ def _layer(
     activations: Sequence[str],
     **attrs: Any,
 ) -> list[Value]:
-    """The whole sequence, and then each last state."""
+    """Lower a recurrent layer. The results are the whole sequence, and then each last state."""
     cell.check(x, states, len(gates))
     hidden = cell.weight_hh.shape[1]
 
@@ -206,7 +206,10 @@ def _clipped_lstm(
     activations: Sequence[str],
     clip: Value,
 ) -> list[Value]:
-    """ONNX's `clip` bounds what enters the gates and MIL's the cell state, so this is a loop."""
+    """Lower an LSTM with `clip` to a loop.
+
+    ONNX's `clip` bounds what enters the gates and MIL's the cell state, so this is a loop.
+    """
     cell.check(x, states, 4)
     dims = [x.dims[1], cell.weight_hh.dims[1]]
     projected = b.MatMul(x, b.swap_last_axes(cell.weight_ih))
@@ -240,5 +243,5 @@ def _parts(b: Builder, x: Value, count: int) -> list[Value]:
 
 
 def _activated(b: Builder, x: Value, activation: str) -> Value:
-    """The defaults of ONNX's HardSigmoid are MIL's."""
+    """Apply a gate's activation. The defaults of ONNX's HardSigmoid are MIL's."""
     return x if activation == "linear" else b.op(ACTIVATIONS[activation][0], x)

@@ -34,16 +34,16 @@ _COORDINATE_MODES = {
 
 def grid_points(b: Builder, extent: Value, count: Dim, mode: SamplingMode) -> Value:
     """Where `count` samples lie between 0 and `extent`, which is fp32. They are not clamped."""
-    steps, total = b.arange(count, F32), b.size(count, F32)
+    indices, total = b.arange(count, F32), b.size(count, F32)
     if mode == "DEFAULT":
-        return b.Div(b.Mul(steps, b.Add(extent, 1)), total)
+        return b.Div(b.Mul(indices, b.Add(extent, 1)), total)
     if mode == "UNALIGN_CORNERS":
-        return b.Sub(b.Div(b.Mul(b.Add(steps, 0.5), b.Add(extent, 1)), total), 0.5)
+        return b.Sub(b.Div(b.Mul(b.Add(indices, 0.5), b.Add(extent, 1)), total), 0.5)
     if mode == "OFFSET_CORNERS":
-        return b.Div(b.Mul(b.Add(steps, 0.5), b.Max(extent, 1)), total)
+        return b.Div(b.Mul(b.Add(indices, 0.5), b.Max(extent, 1)), total)
     if mode == "ALIGN_CORNERS":  # A lone sample lies in the middle.
-        steps = b.Where(b.Equal(total, 1), 0.5, steps)
-    return b.Mul(b.Div(steps, b.Max(b.Sub(total, 1), 1)), extent)
+        indices = b.Where(b.Equal(total, 1), 0.5, indices)
+    return b.Mul(b.Div(indices, b.Max(b.Sub(total, 1), 1)), extent)
 
 
 def _positions(b: Builder, size: Dim, count: Dim, mode: SamplingMode) -> Value:
@@ -65,7 +65,10 @@ def _linear(b: Builder, x: Value, sizes: Mapping[int, Dim], mode: SamplingMode) 
 
 
 def _nearest(b: Builder, x: Value, sizes: Mapping[int, Dim], centred: bool) -> Value:
-    """Output i reads floor(i * n / m), or with `centred` floor((i + 0.5) * n / m)."""
+    """Resize to the nearest pixel.
+
+    Output i reads floor(i * n / m), or with `centred` floor((i + 0.5) * n / m).
+    """
     shape = _resized_shape(x, sizes)
     if resampling.whole_factors(x, shape):  # The two are then the same.
         return resampling.resize(b, x, shape, "nearest", "asymmetric")
@@ -141,7 +144,7 @@ def resize_bilinear(
 
 
 def _wanted_size(b: Builder, wanted: Entry, present: Dim) -> Dim:
-    """A 0 keeps the present size."""
+    """The target size of an axis. A 0 keeps the present size."""
     if isinstance(wanted, int):
         require_positive(shape=wanted or 1)
         return wanted or present

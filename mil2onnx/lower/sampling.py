@@ -71,7 +71,7 @@ def _nearest_pixels(b: Builder, x: Value, positions: Value) -> Value:
 def _sampled(
     b: Builder, x: Value, positions: Value, how: Interpolation, padding: PaddingMode, fill: float
 ) -> Value:
-    """Each kind of padding is brought to that of repeating the border."""
+    """Sample an image at pixel positions. Each padding mode is reduced to border padding."""
     if padding == "constant":
         x, positions = pad_spatial(b, x, [2, 2], [2, 2], fill), b.Add(positions, 2)
     sizes = _width_and_height(b, x)
@@ -242,7 +242,10 @@ def crop_resize_regions(
     sampling_mode: SamplingMode = "DEFAULT",
     pad_value: float = 0.0,
 ) -> Value:
-    """A region of five numbers starts with its image. One of four is cut from every image."""
+    """Crop and resize regions of interest, as up to ios16.
+
+    A region of five numbers starts with its image. One of four is cut from every image.
+    """
     require_rank(x, 4, exact=True)
     if roi.rank != 5 or roi.dims[2] not in (4, 5):
         raise SourceError(f"`roi` must have shape [N, 1, 4 or 5, 1, 1], not {show(roi.dims)}")

@@ -70,7 +70,10 @@ def expand_dims(b: Builder, x: Value, axes: list[int]) -> Value:
 
 @op("squeeze")
 def squeeze(b: Builder, x: Value, axes: list[int] | None = None) -> Value:
-    """A listed axis of another size than 1 stays. A listed dynamic one is taken to be 1."""
+    """Remove axes of size 1.
+
+    A listed axis of another size than 1 stays. A listed dynamic one is taken to be 1.
+    """
     if axes is None:
         return b.squeeze(x, [axis for axis in range(x.rank) if x.dims[axis] == 1])
     listed = set(map(x.axis, axes))

@@ -40,12 +40,12 @@ def stated_window(
     pad_type: PadType,
     pad: list[int] | None,
 ) -> Window:
-    """With the padding of `custom`, and none for the other types."""
-    steps, gaps = per_axis(x, "strides", strides), per_axis(x, "dilations", dilations)
+    """The window with the padding of `custom`, and none for the other types."""
+    strides, dilations = per_axis(x, "strides", strides), per_axis(x, "dilations", dilations)
     if pad_type != "custom" or pad is None:
-        pad = [0, 0] * len(steps)
-    require_length(2 * len(steps), pad=pad)
-    return Window(kernel, steps, gaps, pad[::2], pad[1::2])
+        pad = [0, 0] * len(strides)
+    require_length(2 * len(strides), pad=pad)
+    return Window(kernel, strides, dilations, pad[::2], pad[1::2])
 
 
 def read_window(

@@ -25,7 +25,7 @@ def writes(layers: Sequence[Layer]) -> list[str]:
 
 
 def live_before(layers: Sequence[Layer], live: Set[str]) -> set[str]:
-    """The blobs whose present contents may be read, if those in `live` are after the layers."""
+    """The blobs that are live before the layers, given those that are `live` after them."""
     names = set(live)
     for layer in reversed(layers):
         step_back(layer, names)
@@ -56,7 +56,7 @@ def _blob(g: Graph, name: str) -> Tensor:
 
 
 def _zeros(g: Graph, like: Tensor) -> Tensor:
-    """For a blob that nothing has written yet."""
+    """Zeros that stand for a blob that nothing has written yet."""
     return g.op("fill", shape=[size or 1 for size in like.shape], value=0.0)
 
 
@@ -112,7 +112,10 @@ def _unless(layer: Layer, flag: str, layers: Sequence[Layer]) -> Layer:
 
 
 def _without_jumps(layers: Sequence[Layer], skipped: str, stopped: str) -> list[Layer]:
-    """A jump sets flags instead, and the layers after it run only if `skipped` is not set."""
+    """Rewrite `break` and `continue` as assignments to flags.
+
+    A jump sets flags instead, and the layers after it run only if `skipped` is not set.
+    """
     result: list[Layer] = []
     run = result
     for layer in layers:
@@ -182,7 +185,7 @@ def loop(
 def _settled_body(
     g: Graph, names: Sequence[str], build: Callable[[], None]
 ) -> tuple[Body, dict[str, Tensor]]:
-    """The body, whose first variable counts, and the first value of each other variable.
+    """Build a loop's body. Return it and the initial value of each variable but the counter.
 
     It is built again until the variables and their shapes stay the same.
     """

@@ -47,7 +47,9 @@ def literal(value: Any) -> Constant:
 
 
 class Graph:
-    """`blobs` holds what each name stands for now, and None where a layer failed.
+    """The builder of the MIL function for a network.
+
+    `blobs` holds what each name stands for now, and None where a layer failed.
 
     With `hides_sequence` every blob has rank 5 in Core ML, and one of rank 4 here has a sequence
     of one step. That spares an image network a reshape around each layer.
@@ -93,7 +95,7 @@ class Graph:
         return self.multi(op, **arguments)[0]
 
     def multi(self, op: str, /, **arguments: Any) -> list[Tensor]:
-        """Arguments that are None are left out."""
+        """Add an operator and return all its results. Arguments that are None are left out."""
         arguments = {name: value for name, value in arguments.items() if value is not None}
         found = RULES[op](**arguments) if op in RULES else elementwise(**arguments)
         shapes = found if isinstance(found, list) else [found]
@@ -158,7 +160,7 @@ class Graph:
         return x if order == sorted(order) else self.op("transpose", x=x, perm=order)
 
     def reshape(self, x: Tensor, sizes: Sequence[Size]) -> Tensor:
-        """As in MIL, a 0 copies the size that is as far from the end."""
+        """Reshape `x`. As in MIL, a 0 copies the size that is as far from the end."""
         return self.op("reshape", x=x, shape=self.vector(sizes))
 
     def concat(self, parts: Sequence[Tensor], axis: int) -> Tensor:
@@ -214,5 +216,5 @@ def _is_operand(value: Any) -> bool:
 
 
 def _is_whole(items: Array) -> bool:
-    """fp32 holds every whole number up to 2**24."""
+    """Whether an operand holds whole numbers that fp32 represents exactly, up to 2**24."""
     return bool(np.all((items == items.round()) & (abs(items) <= 1 << 24)))

@@ -31,7 +31,10 @@ _ADDED_AXES: dict[tuple[int, int], Sequence[int]] = {
 
 @dataclass(frozen=True)
 class Input:
-    """`shape` is the model's input, and `sizes` is that with the sizes that the user has fixed."""
+    """An input of a network, and how it becomes a blob.
+
+    `shape` is the model's input, and `sizes` is that with the sizes that the user has fixed.
+    """
 
     port: Port
     element: str
@@ -52,7 +55,7 @@ def element_of(feature: Record) -> str:
 
 
 def declared_shape(port: Port) -> Shape:
-    """None on each axis that is flexible."""
+    """The shape that a port declares, with None on each dynamic axis."""
     if port.ranges:
         return checked_shape([low if low == high else None for low, high in port.ranges])
     usual = port.default_shape or (port.enumerated or [()])[0]
@@ -87,7 +90,10 @@ def read_input(name: str, feature: Record, settings: Record, given: Shape | None
 
 
 def _with_sequence(declared: Shape, given: Shape | None) -> tuple[Shape, list[int]]:
-    """A caller may put a sequence and a batch before the declared axes."""
+    """The shape of an input under the rank-5 mapping, and the axes that its blob adds.
+
+    A caller may put a sequence and a batch before the declared axes.
+    """
     declared = declared or (given or ())[-3:]
     rank = len(given or declared)
     if (len(declared), rank) not in _ADDED_AXES:
@@ -108,23 +114,25 @@ def add_input(g: Graph, source: Input, preprocessing: Sequence[Record]) -> Tenso
     x = Tensor(source.sizes, source.element, name=name, claim=3)
     g.body.parameters.append(x)
     x = x if x.element == "int32" else g.floats(x)
-    for step in preprocessing:
-        if source.port.kind == "image" and step.featureName in (name, ""):
-            x = _preprocessed(g, x, step, source.port)
+    for transform in preprocessing:
+        if source.port.kind == "image" and transform.featureName in (name, ""):
+            x = _preprocessed(g, x, transform, source.port)
     if g.hides_sequence and 0 in source.added_axes:
         return g.expand(x, [axis - 1 for axis in source.added_axes[1:]])
     return g.expand(x, source.added_axes)
 
 
-def _preprocessed(g: Graph, x: Tensor, step: Record, port: Port) -> Tensor:
-    if "meanImage" in step:
-        return g.op("sub", x=x, y=weight(g, step, "meanImage", (port.default_shape or ())[1:]))
-    if "scaler" not in step:
+def _preprocessed(g: Graph, x: Tensor, transform: Record, port: Port) -> Tensor:
+    if "meanImage" in transform:
+        return g.op("sub", x=x, y=weight(g, transform, "meanImage", (port.default_shape or ())[1:]))
+    if "scaler" not in transform:
         return x
-    scale = step.scaler.channelScale
+    scale = transform.scaler.channelScale
     if not scale:
         g.warn("its `channelScale` is not set, so 1 is used")
     elif scale != 1:
         x = g.op("mul", x=x, y=scale)
-    biases = [[[getattr(step.scaler, f"{color}Bias")]] for color in _BIASES[port.color or "RGB"]]
+    biases = [
+        [[getattr(transform.scaler, f"{color}Bias")]] for color in _BIASES[port.color or "RGB"]
+    ]
     return g.op("add", x=x, y=g.constant(biases)) if any(bias != [[0]] for bias in biases) else x

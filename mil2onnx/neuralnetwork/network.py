@@ -18,7 +18,10 @@ _BLOCKS = {"branch": ("ifBranch", "elseBranch"), "loop": ("conditionNetwork", "b
 
 @dataclass(frozen=True, eq=False)
 class Layer:
-    """`subject` is how a message names it. Its `faults` count only if an output needs it."""
+    """One layer of a network.
+
+    `subject` is how a message names it. Its `faults` count only if an output needs it.
+    """
 
     kind: str
     name: str
@@ -34,7 +37,7 @@ class Layer:
 
 @dataclass(frozen=True, eq=False)
 class Network:
-    """`settings` is a `Network` record, for all but the layers."""
+    """A network's layers and settings. `settings` is a `Network` record."""
 
     layers: Sequence[Layer]
     settings: Record

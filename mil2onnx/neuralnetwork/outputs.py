@@ -25,7 +25,10 @@ def without_ones(shape: Shape) -> Shape:
 
 
 def as_output(g: Graph, x: Tensor, feature: Record, rank5: bool) -> Tensor:
-    """Declared shapes are often absent or wrong, so they only choose among axes of size 1."""
+    """Give a blob the type and shape of its output.
+
+    Declared shapes are often absent or wrong, so they only choose among axes of size 1.
+    """
     port = described_port(blank_port(""), feature)
     if port.kind == "image":
         g.warn(

@@ -29,7 +29,7 @@ def read_network(
     request: Request,
     check: Callable[[Graph], None] | None = None,
 ) -> Function:
-    """`check` may hold the blobs against what else is known of them."""
+    """Translate a network into a MIL function. `check` may compare its blobs with known shapes."""
     inputs = _inputs(network, description, request)
     outputs = by_name(description.output)
     blobs = _output_blobs(network, description, list(outputs))

@@ -126,15 +126,15 @@ def _reduce(x: Tensor, axes: Sequence[int], keep_dims: bool) -> Shape:
 def _reshape(x: Tensor, shape: Sizes) -> Shape:
     target = listed(shape)
     copied = [*[1] * len(target), *x.shape][x.rank :]
-    # A copied size cancels, even if it is flexible.
+    # A copied size cancels, even if it is dynamic.
     rest = [size for size, new in zip(copied, target, strict=True) if new != 0]
     total = product([*x.shape[: max(x.rank - len(target), 0)], *rest])
     others = product(size for size in target if size not in (0, -1))
     if total is not None and others and (total % others if -1 in target else total != others):
         raise SourceError(f"cannot reshape {show(x.shape)} to {show(tuple(target))}")
-    free = _given(lambda whole, part: whole // part, total, others)
+    inferred = _given(lambda whole, part: whole // part, total, others)
     return tuple(
-        {0: old, -1: free}.get(new or 0) if new in (0, -1) else new
+        {0: old, -1: inferred}.get(new or 0) if new in (0, -1) else new
         for old, new in zip(copied, target, strict=True)
     )
 
@@ -192,7 +192,10 @@ def _upsample(x: Tensor, scale_factor_height: float, scale_factor_width: float, 
 
 
 def _blocks(x: Tensor, more: int, fewer: int) -> Shape:
-    """Height and width grow by `more / fewer`, and the channels make up for it."""
+    """The shape after moving blocks between the spatial axes and the channels.
+
+    Height and width grow by `more / fewer`, and the channels make up for it.
+    """
     batch, channels, *sides = x.shape
     channels = channels and channels * fewer**2 // more**2
     return batch, channels, *(size and size * more // fewer for size in sides)

@@ -16,7 +16,9 @@ Shape: TypeAlias = tuple[int | None, ...]
 
 @dataclass(eq=False)
 class Tensor:
-    """`items` holds the contents of a short tensor, with NaN for each that is not known.
+    """A value of the MIL function that is being built.
+
+    `items` holds the contents of a short tensor, with NaN for each that is not known.
 
     Every blob is fp32 in Core ML. Here sizes and indices stay int32, and truth values bool, until
     a layer computes with them, so that the lowering can follow them.

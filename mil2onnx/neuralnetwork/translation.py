@@ -14,7 +14,7 @@ from mil2onnx.neuralnetwork.tensors import Tensor, show
 
 _CONTROL = {"branch": control_flow.branch, "loop": control_flow.loop}
 # What parameters that do not fit the inputs make a shape rule raise.
-MISFITS = (ValueError, IndexError, ArithmeticError, TypeError)
+OPERAND_ERRORS = (ValueError, IndexError, ArithmeticError, TypeError)
 _SUGGESTIONS = 3
 
 
@@ -34,7 +34,7 @@ def report_faults(layers: Sequence[Layer], problems: Diagnostics) -> None:
 
 
 def translate(g: Graph, layers: Sequence[Layer], live: Set[str]) -> None:
-    """`live` names the blobs that are read after these layers."""
+    """Translate layers in order. `live` names the blobs that are read after them."""
     names, after = set(live), {}
     for layer in reversed(layers):
         if layer.kind in _CONTROL:
@@ -67,7 +67,7 @@ def _translated(g: Graph, layer: Layer, live: Set[str]) -> bool:
             _store(g, layer, translate_layer(g, layer.kind, layer.parameters, inputs))
     except Failed:
         return False
-    except MISFITS:
+    except OPERAND_ERRORS:
         shapes = " and ".join(show(tensor.shape) for tensor in inputs) or "none"
         raise SourceError(
             f"its parameters do not fit each other or its inputs ({shapes})",

@@ -164,7 +164,10 @@ def _mirrored(values: Array, bits: int) -> Array:
 
 
 def _codes(stream: Weight, bits: int, shape: tuple[int, ...]) -> Weight:
-    """A layer's stream starts at the high bit of each byte, and MIL's at the low bit."""
+    """A layer's quantized codes, as a weight that is unpacked on demand.
+
+    A layer's stream starts at the high bit of each byte, and MIL's at the low bit.
+    """
 
     def load() -> Array:
         codes = unpack_bits(_mirrored(stream.load(), 8), bits, math.prod(shape))
@@ -180,7 +183,7 @@ def _linear(
     shape: tuple[int, ...],
     channels: Sequence[Sequence[int]],
 ) -> Tensor:
-    """`code * scale + bias`."""
+    """Dequantize codes as `code * scale + bias`."""
     ones = (1,) * len(shape)
     layouts = [ones, *map(tuple, channels or [(shape[0], *ones[1:]), shape])]
     layout = next((found for found in layouts if 4 * math.prod(found) == len(linear.scale)), None)

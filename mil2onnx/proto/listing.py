@@ -1,4 +1,4 @@
-"""A protobuf has no lines, so errors and reports point into a listing that reads like MIL text."""
+"""A listing of a protobuf model in the style of MIL text, for errors and reports to point into."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ _ELEMENTS_SHOWN = 8
 
 
 class Listing:
-    """Spans are handed out while it is written; they can be shown once it is closed."""
+    """A text that hands out spans while it is written. They can be shown once it is closed."""
 
     def __init__(self, name: str) -> None:
         self._source = Source(name, "")
@@ -21,7 +21,7 @@ class Listing:
         return Span(self._source, self._length - len(text), self._length)
 
     def skip(self, text: str) -> None:
-        """Write a text that no place points to."""
+        """Write a text that needs no span."""
         self._pieces.append(text.replace("\n", " ").replace("\r", " "))
         self._length += len(text)
 

@@ -164,7 +164,7 @@ class _Reader:
 
 @lru_cache(_REMEMBERED_TYPES)
 def _declared_type(data: bytes) -> tuple[Type, str]:
-    """A type, and how the listing spells it."""
+    """A type, and its text in the listing."""
     declared = read_type(Record("ValueType", data))
     return declared, str(declared)
 

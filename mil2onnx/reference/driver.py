@@ -34,12 +34,15 @@ Value: TypeAlias = Array | TensorList | State
 
 _BINDER = Binder(Array, np.ndarray, np.asarray, lambda array: array)
 # NumPy checks the interpreter's operands: sizes and indices that come with the inputs can be wrong.
-_MISFITS = (ValueError, IndexError, TypeError, ArithmeticError, MemoryError)
+_OPERAND_ERRORS = (ValueError, IndexError, TypeError, ArithmeticError, MemoryError)
 _CHECK_INPUTS = "check the shapes and values of the inputs"
 
 
 def unsupported(program: Program) -> list[Site]:
-    """The random operators are among these, since no two runs of them could be compared."""
+    """The operators that the interpreter lacks.
+
+    The random operators are among these, since no two runs of them could be compared.
+    """
     statements = walk(program.body.statements)
     return [site_of(found) for found in statements if not op.find(found.op, found.opset)]
 
@@ -101,7 +104,7 @@ def _fits(array: Array, shape: Sequence[int | None]) -> bool:
 
 
 class _Machine:
-    """`halves` names the values that are fp16 in the source."""
+    """Executes blocks. `halves` names the values that are fp16 in the source."""
 
     def __init__(self, diagnostics: Diagnostics, halves: set[str], true_half: bool) -> None:
         self._diagnostics = diagnostics
@@ -135,7 +138,7 @@ class _Machine:
         try:
             bound = _BINDER.bind(function, (), self._arguments(statement))
             returned = function(**bound or {})
-        except _MISFITS as error:
+        except _OPERAND_ERRORS as error:
             raise SourceError(f"cannot be computed: {error}", hint=_CHECK_INPUTS) from error
         values = list(returned) if isinstance(returned, list | tuple) else [returned]
         if len(values) != len(statement.results):
@@ -189,7 +192,10 @@ class _Machine:
         self._diagnostics.warn(f"{statement.subject} {message}", statement.span)
 
     def _implied_element(self, statement: Statement) -> str | None:
-        """Without a declared type, a result is fp16 if it is cast to that or computed from that."""
+        """The element type of a result that has no declared type.
+
+        Without a declared type, a result is fp16 if it is cast to that or computed from that.
+        """
         for name in ("dtype", "output_dtype"):
             if name in statement.arguments:
                 return str(self._argument(statement.arguments[name]))

@@ -14,7 +14,7 @@ from mil2onnx.reference.registry import op
 
 @dataclass(frozen=True)
 class TensorList:
-    """Writing makes a new list. Entries that were never written read as zeros."""
+    """An immutable list of tensors. Entries that were never written read as zeros."""
 
     length: int
     grows: bool
@@ -43,7 +43,7 @@ def make_list(
     dynamic_length: bool = True,
     dtype: Literal["fp16", "fp32", "int32", "bool"] = "fp32",
 ) -> TensorList:
-    """An unknown size is spelt as a name."""
+    """Make a list of zeros. An unknown size is given as a name."""
     shape = [size if isinstance(size, int) else 1 for size in elem_shape or ()]
     blank = np.zeros(shape, DTYPES["fp32" if dtype == "fp16" else dtype])
     return TensorList(1 if init_length is None else init_length, dynamic_length, blank)

@@ -46,7 +46,7 @@ def non_maximum_suppression(
     max_boxes: int,
     per_class_suppression: bool = False,
 ) -> list[Array]:
-    """Unused rows are zero, and their index is -1."""
+    """Suppress overlapping boxes. Unused rows are zero, and their index is -1."""
     batches = []
     for own_boxes, own_scores in zip(boxes, scores, strict=True):
         kept = _survivors(

@@ -72,7 +72,10 @@ def l2_norm(x: Array, epsilon: float = 1e-6) -> Array:
 def local_response_norm(
     x: Array, size: int, alpha: float = 1e-4, beta: float = 0.75, k: float = 1.0
 ) -> Array:
-    """An even `size` has its extra channel before, as in PyTorch."""
+    """Normalize across neighbouring channels.
+
+    An even `size` has its extra channel before, as in PyTorch.
+    """
     squares = padded(np.moveaxis(np.square(x), 1, -1), [(size // 2, (size - 1) // 2)])
     sums = np.moveaxis(windows(squares, [size], [1]).sum(-1), -1, 1)
     return np.asarray(x / (k + alpha / size * sums) ** beta)

@@ -14,7 +14,10 @@ from mil2onnx.reference.windows import Pads, PadType, window_pads
 
 @dataclass(frozen=True)
 class _Pooling:
-    """`overhang` is what `ceil_mode` adds past the padding; it never counts as padding."""
+    """The windows of a pool.
+
+    `overhang` is what `ceil_mode` adds past the padding; it never counts as padding.
+    """
 
     kernel: list[int]
     strides: list[int]

@@ -53,6 +53,9 @@ def conv_quantized(
     dilations: list[int] | None = None,
     groups: int = 1,
 ) -> Array:
-    """The definition also names a `lut` type, but gives it no table."""
+    """A convolution whose weight is quantized linearly.
+
+    The definition also names a `lut` type, but gives it no table.
+    """
     real = weight * along(quant_scale, 0, weight.ndim) + along(quant_bias, 0, weight.ndim)
     return conv(x, real, bias, strides, pad_type, pad, dilations, groups)

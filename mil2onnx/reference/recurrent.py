@@ -66,7 +66,10 @@ def gru(
     reset_after: bool = False,
     input_bias: Array | None = None,
 ) -> list[Array]:
-    """With `reset_after`, the reset gate scales the hidden product and `bias`, as in PyTorch."""
+    """A gated recurrent unit.
+
+    With `reset_after`, the reset gate scales the hidden product and `bias`, as in PyTorch.
+    """
     gate, squash = _ACTIVATIONS[recurrent_activation], _ACTIVATIONS[activation]
     w_reset, w_new, w_update = np.split(weight_hh, 3)
     b_reset, b_new, b_update = (None,) * 3 if bias is None else np.split(bias, 3)

@@ -76,7 +76,7 @@ def cumsum(x: Array, axis: int = 0, exclusive: bool = False, reverse: bool = Fal
 
 @op("argsort")
 def argsort(x: Array, axis: int = -1, ascending: bool = False) -> Array:
-    """Equal values keep their order, in either direction."""
+    """The indices that sort an axis. Equal values keep their order, in either direction."""
     keys = x if ascending else -x if x.dtype.kind == "f" else ~x
     return np.argsort(keys, axis, kind="stable").astype(np.int32)
 
@@ -91,7 +91,7 @@ def topk(
     return_indices: bool = True,
     output_indices_dtype: IndexName = "int32",
 ) -> list[Array]:
-    """Without `sort` any order will do, so the sorted one does too."""
+    """The `k` largest or smallest values, sorted even without `sort`, which allows any order."""
     indices = argsort(x, axis, ascending).take(np.arange(k), axis)
     values = np.take_along_axis(x, indices, axis)
     return [values, indices.astype(output_indices_dtype)] if return_indices else [values]

@@ -17,20 +17,23 @@ Sampling = Literal[
 
 def grid_positions(span: float, count: int, mode: Sampling) -> Array:
     """`count` positions for pixels whose centres run from 0 to `span`."""
-    steps = np.arange(count, dtype=np.float64)
+    indices = np.arange(count, dtype=np.float64)
     if mode == "DEFAULT":
-        return steps * (span + 1) / count
+        return indices * (span + 1) / count
     if mode == "UNALIGN_CORNERS":
-        return (steps + 0.5) * (span + 1) / count - 0.5
+        return (indices + 0.5) * (span + 1) / count - 0.5
     if mode == "OFFSET_CORNERS":
-        return (steps + 0.5) * max(span, 1) / count
+        return (indices + 0.5) * max(span, 1) / count
     if count == 1:
         return np.array([span / 2 if mode == "ALIGN_CORNERS" else 0])
-    return steps * span / (count - 1)
+    return indices * span / (count - 1)
 
 
 def interpolated(x: Array, axis: int, positions: Array) -> Array:
-    """`axis` is counted from the end. A position outside takes the nearest edge."""
+    """Interpolate linearly along one axis.
+
+    `axis` is counted from the end. A position outside takes the nearest edge.
+    """
     last = x.shape[axis] - 1
     positions = np.clip(positions, 0, last)
     below = np.floor(positions).astype(np.intp)
@@ -53,7 +56,10 @@ def _nearest(x: Array, sizes: Sequence[int], from_centres: bool) -> Array:
 
 
 def _scaled(x: Array, *factors: float) -> list[int]:
-    """The product is rounded to fp32 first, so that 10 * 0.7 is 7."""
+    """The size of an image after scaling.
+
+    The product is rounded to fp32 first, so that 10 * 0.7 is 7.
+    """
     return [
         int(np.float32(size * factor)) for size, factor in zip(x.shape[-2:], factors, strict=True)
     ]
@@ -91,7 +97,7 @@ def upsample_nearest_neighbor(
 
 @op("resize_nearest_neighbor")
 def resize_nearest_neighbor(x: Array, target_size_height: int, target_size_width: int) -> Array:
-    """coremltools uses it for TensorFlow's resize with half-pixel centres."""
+    """Resize to the nearest pixel, as TensorFlow does with half-pixel centres."""
     return _nearest(x, (target_size_height, target_size_width), from_centres=True)
 
 

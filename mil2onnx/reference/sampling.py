@@ -102,7 +102,7 @@ BoxMode = Literal[
 
 
 def _corners(boxes: Array, mode: BoxMode) -> Array:
-    """`[box, first or last, row or column]`."""
+    """The corners of each box, as `[box, first or last, row or column]`."""
     pairs = boxes.reshape(-1, 2, 2)
     pairs = pairs[..., ::-1] if mode.endswith("WIDTH_FIRST") else pairs
     if mode.startswith("CORNERS"):
@@ -139,7 +139,10 @@ def crop_resize(
 
 
 def _box_grid(start: float, end: float, count: int, mode: Sampling) -> Array:
-    """The box is resized as an image of its own, so no position leaves it. It may be flipped."""
+    """The sampling positions inside a box.
+
+    The box is resized as an image of its own, so no position leaves it. It may be flipped.
+    """
     span = abs(end - start)
     return np.asarray(
         start + np.sign(end - start) * grid_positions(span, count, mode).clip(0, span)
@@ -163,7 +166,10 @@ def crop_resize_rois(
     sampling_mode: Sampling = "DEFAULT",
     pad_value: float = 0.0,
 ) -> Array:
-    """A box of five numbers starts with its image; one of four is cut from every image."""
+    """Crop and resize regions of interest, as up to ios16.
+
+    A box of five numbers starts with its image; one of four is cut from every image.
+    """
     rows = roi.reshape(len(roi), roi.shape[2])
     each = 1 if rows.shape[1] == 5 else len(x)
     images = rows[:, 0].astype(int).tolist() if rows.shape[1] == 5 else [*range(each)] * len(rows)

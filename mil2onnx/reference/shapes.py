@@ -20,7 +20,10 @@ def identity(x: Array | TensorList) -> Array | TensorList:
 
 @op("reshape")
 def reshape(x: Array, shape: list[int]) -> Array:
-    """A 0 copies the size that is as far from the right, or is 1 where `x` has no such axis."""
+    """Reshape a tensor.
+
+    A 0 copies the size that is as far from the right, or is 1 where `x` has no such axis.
+    """
     sizes = [1] * len(shape) + list(x.shape)
     matched = zip(shape, sizes[len(sizes) - len(shape) :], strict=True)
     copied = [wanted or size for wanted, size in matched]
@@ -49,7 +52,7 @@ def expand_dims(x: Array, axes: list[int]) -> Array:
 
 @op("squeeze")
 def squeeze(x: Array, axes: list[int] | None = None) -> Array:
-    """A listed axis that is longer than 1 stays."""
+    """Remove axes of size 1. A listed axis that is longer stays."""
     return x.squeeze(None if axes is None else tuple(a for a in axes if x.shape[a] == 1))
 
 

@@ -105,8 +105,8 @@ class _Elements:
 
     def _text(self, argument: Argument | None) -> str | None:
         value = self._literals.get(argument.name) if isinstance(argument, Ref) else argument
-        spelt = isinstance(value, Constant) and value.element == "string"
-        text = str(value.array) if isinstance(value, Constant) and spelt else None
+        is_string = isinstance(value, Constant) and value.element == "string"
+        text = str(value.array) if isinstance(value, Constant) and is_string else None
         return text if text in DTYPES else None
 
     def typed_literal(self, statement: Statement, argument: str, operand: Operand) -> Operand:

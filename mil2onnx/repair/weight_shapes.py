@@ -52,11 +52,14 @@ class _Use:
         return self.elements(self.name)
 
     def elements(self, name: str) -> int:
-        """0 for an argument that is absent or not of a fixed size."""
+        """The element count of an argument, or 0 if it is absent or dynamic."""
         return math.prod(size or 0 for size in self.shapes.get(name, (0,)))
 
     def shape(self, name: str) -> Shape:
-        """Unknown sizes are 0. An absent or unshaped argument has no axes."""
+        """The shape of an argument, with 0 for unknown sizes.
+
+        An absent or unshaped one has no axes.
+        """
         known = () if name in self.statement.unshaped else self.shapes.get(name, ())
         return tuple(size or 0 for size in known)
 
@@ -94,7 +97,10 @@ def _vector(use: _Use) -> list[Shape]:
 
 
 def _flat(use: _Use) -> list[Shape]:
-    """Only the order of the elements matters, unless `shape` copies a size with 0."""
+    """The shape of an operand that is only reshaped.
+
+    Only the order of the elements matters, unless `shape` copies a size with 0.
+    """
     return [] if use.name == "x" and 0 in use.integers("shape") else _vector(use)
 
 
@@ -155,7 +161,7 @@ def _linear(use: _Use) -> list[Shape]:
 
 
 def _matmul(use: _Use) -> list[Shape]:
-    """A constant factor is taken to be one matrix, not a batch of them."""
+    """The shape of a constant factor, which is taken to be one matrix and not a batch."""
     other = "y" if use.name == "x" else "x"
     flipped = {name: use.integers(f"transpose_{name}", 0)[0] != 0 for name in "xy"}
     inner_is_last = {"x": not flipped["x"], "y": flipped["y"]}

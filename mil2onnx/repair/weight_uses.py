@@ -1,4 +1,4 @@
-"""Marks the uses of weights whose shapes are lost; `mil2onnx.unshaped` settles those later."""
+"""Marks the uses of weights whose shapes are lost; `weight_shapes.py` infers those later."""
 
 from __future__ import annotations
 
@@ -90,7 +90,10 @@ class _Shapes:
         return statement
 
     def _table(self, gather: Statement) -> Constant | Blob | None:
-        """An embedding's width shows only later, in the layer norm that its rows reach."""
+        """Infer the shape of an embedding table.
+
+        An embedding's width shows only later, in the layer norm that its rows reach.
+        """
         table = _stored(gather.arguments["x"], self._constants)
         axis = _integers(gather.arguments.get("axis"), self._constants)
         width = self._widths.get(gather.results[0].name) if gather.results else None

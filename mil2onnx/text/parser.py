@@ -63,7 +63,10 @@ class _Parser:
         return Model(self._functions)
 
     def _as_cut_off(self, error: SourceError) -> CutOff | None:
-        """Whatever stands at the cut, such as `...`, no whole statement follows it."""
+        """Report a syntax error near the end as a text that is cut off.
+
+        Whatever stands at the cut, such as `...`, no whole statement follows it.
+        """
         if isinstance(error, CutOff):
             return error
         span = error.diagnostics[0].span
@@ -109,7 +112,7 @@ class _Parser:
             return known_opset(int(found[2]) + (10 if found[1] == "CoreML" else 0), found[0])
 
     def _attributes(self, ports: dict[str, Port]) -> None:
-        """Those of a program or a function. Most are notes to Apple's compiler."""
+        """Parse the attributes of a program or a function. Most are notes to Apple's compiler."""
         cursor = self.cursor
 
         def attribute() -> None:

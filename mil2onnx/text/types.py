@@ -28,7 +28,10 @@ _PIXEL_FORMATS: dict[str, tuple[str, int, Literal["BGRA", "GRAYSCALE"]]] = {
 
 @dataclass(frozen=True, slots=True)
 class Declared:
-    """`form` is the type's first word. A dict or a tuple has a `type` that says nothing."""
+    """A type as the text writes it.
+
+    `form` is the type's first word. A dict or a tuple has a `type` that says nothing.
+    """
 
     form: str
     type: Type
@@ -96,7 +99,7 @@ def _shape(cursor: Cursor) -> tuple[int | None, ...]:
 
 
 def _buffer_shape(cursor: Cursor) -> tuple[int | None, ...]:
-    """Strides and the like describe memory, not the value."""
+    """The shape of a buffer type. Its strides and the like describe memory, and are ignored."""
     shape = None
     while cursor.accept(","):
         key = cursor.require(NAME, "a property of the buffer")[0]

@@ -30,7 +30,7 @@ _TRUTH = {"true": 1, "false": 0}
 
 
 def parse_value(cursor: Cursor) -> Constant | Blob | None:
-    """None for a dict or a tuple, which no operator takes."""
+    """Parse a value. The result is None for a dict or a tuple, which no operator takes."""
     start = cursor.pos
     declared = parse_type(cursor)
     if declared.form in ("dict", "tuple"):
@@ -106,7 +106,7 @@ def _float(word: str) -> float:
 
 
 def _numbers(text: str) -> Array:
-    """An array shaped like the brackets: bool, integer or float64, as the words are spelt."""
+    """An array shaped like the brackets: bool, integer or float64, as the words are written."""
     text = _COMMENT.sub("", text)
     words = _WORD.findall(text)
     shape = _bracket_shape(text) if "[" in text else ()
@@ -144,7 +144,10 @@ def _bracket_shape(text: str) -> tuple[int, ...]:
 
 
 def _typed(values: Array, declared: TensorType) -> Constant:
-    """Floats of a lost type stay fp64 until their uses are known."""
+    """Give parsed values their declared type.
+
+    Floats of a lost type stay fp64 until their uses are known.
+    """
     shape = fixed_shape(declared)
     if shape is None:
         shape = values.shape
@@ -152,5 +155,5 @@ def _typed(values: Array, declared: TensorType) -> Constant:
         raise SourceError(
             f"a constant of shape {list(shape)} is written as {list(values.shape)}", hint=DAMAGED
         )
-    spelt = {"U": "string", "b": "bool", "f": "fp64"}.get(values.dtype.kind, "int32")
-    return constant(values, declared.element or spelt, shape)
+    written = {"U": "string", "b": "bool", "f": "fp64"}.get(values.dtype.kind, "int32")
+    return constant(values, declared.element or written, shape)

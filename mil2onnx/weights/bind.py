@@ -1,4 +1,4 @@
-"""Ties each blob of a function to its weight file, and lists the weights by name."""
+"""Binds each blob of a function to its weight file, and lists the weights by name."""
 
 from __future__ import annotations
 
@@ -13,8 +13,7 @@ from irsource.weights import LFS_HINT, Weight, is_lfs_pointer
 from mil2onnx.containers.files import inside, read_bytes
 from mil2onnx.program import Blob, Block, Operand, Ref, Statement, TensorType, walk
 from mil2onnx.traversal import Names, map_operands, variables
-from mil2onnx.weights.espresso import read_espresso_blob
-from mil2onnx.weights.files import locate_files, read_blob
+from mil2onnx.weights.files import locate_files, read_blob, read_espresso_blob
 
 # Another model's file is wrong at every offset, and a few of them say it all.
 _FAULTS_PER_FILE = 3
@@ -40,7 +39,10 @@ def blobs_of(body: Block) -> Iterator[tuple[Statement, str, Blob]]:
 
 
 def bind_weights(body: Block, folder: Path, options: ReadOptions) -> tuple[Block, list[Path]]:
-    """The function, and the files that it reads. Blobs of absent files stay absent, if allowed."""
+    """Bind blobs to their weight files. Return the new body and the files that it reads.
+
+    Blobs of absent files stay absent, if that is allowed.
+    """
     paths = dict.fromkeys(blob.path for _, _, blob in blobs_of(body) if is_absent(blob))
     binder = _Binder(folder, locate_files(paths, folder, options.weights), options)
     bound = map_operands(body, binder.bind)
@@ -110,7 +112,7 @@ def weight_name(statement: Statement, argument: str) -> str:
 
 
 def list_weights(body: Block) -> list[StoredWeight]:
-    """A blob that several statements share is listed once."""
+    """List the weights of a function, each once."""
     compressed = {
         operand.name: _compression(statement, argument)
         for statement in walk(body.statements)

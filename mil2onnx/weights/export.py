@@ -24,7 +24,10 @@ _STREAMS = {"constexpr_lut_to_dense": "indices", "constexpr_sparse_to_dense": "m
 
 
 def exported_weights(program: Program, with_parts: bool) -> list[StoredWeight]:
-    """A compressed weight's dense tensor has the name of the variable that holds it."""
+    """The tensors that `--save-weights` writes.
+
+    A compressed weight's dense tensor has the name of the variable that holds it.
+    """
     statements = list(walk(program.body.statements))
     constants = tuple(s for s in statements if s.op == "const" or _decompresses(s))
     read = {name for s in statements if not _decompresses(s) for name in s.uses()}

@@ -29,6 +29,10 @@ _ELEMENTS = {
 _OTHER_MODEL = "check that the weights and the program come from the same export of the model"
 
 
+_WRONG_FILE = "the file is cut off or belongs to another model; copy the whole folder again"
+_MOST_BLOBS = 1 << 20
+
+
 def read_blob(path: Path, offset: int, declared: TensorType) -> tuple[str, Weight]:
     """The element type and the weight. Without a declared shape, it is a vector."""
     file_size = path.stat().st_size
@@ -100,7 +104,7 @@ def locate_files(paths: Collection[str], folder: Path, given: Path | None) -> di
 
 
 def _plain(path: str) -> str:
-    """Of a path that leaves the model's folder, only the file's name is used."""
+    """Normalize a weight's path. Of one that leaves the model's folder, only the name is kept."""
     try:
         return inside(path)
     except SourceError:
@@ -112,3 +116,28 @@ def _in_folder(folder: Path, name: str, repeats: Counter[str]) -> Path | None:
     if repeats[Path(name).name] == 1:
         places.append(folder / Path(name).name)
     return next((place for place in places if place.is_file()), None)
+
+
+def read_espresso_blob(path: Path, blob: int, declared: TensorType) -> tuple[str, Weight]:
+    """The element type and the weight of a blob in model.espresso.weights.
+
+    The file holds a count, an (id, bytes) pair for each blob, and the blobs end to end. It records
+    neither types nor shapes.
+    """
+    element, shape = declared.element or "fp32", fixed_shape(declared) or ()
+    count, file_size = int.from_bytes(read_bytes(path, 8), "little"), path.stat().st_size
+    start = 8 + 16 * count
+    if count > _MOST_BLOBS or start > file_size:
+        raise SourceError(f"{path} has no table of weights", hint=_WRONG_FILE)
+    ids, sizes = np.frombuffer(read_bytes(path, 16 * count, 8), "<u8").reshape(-1, 2).T.tolist()
+    if blob not in ids:
+        raise SourceError(f"{path} has no blob {blob}", hint=_WRONG_FILE)
+    start, size = start + sum(sizes[: ids.index(blob)]), sizes[ids.index(blob)]
+    if start + size > file_size:
+        message = f"{path} has {file_size} bytes, but blob {blob} needs {start + size}"
+        raise SourceError(message, hint=_WRONG_FILE)
+    needed = math.prod(shape) * DTYPES[element].itemsize
+    if size not in (needed, 4 * needed):  # Early compilers took a bias's bytes for its elements.
+        message = f"blob {blob} of {path} has {size} bytes, which is no {declared}"
+        raise SourceError(message, hint=_WRONG_FILE)
+    return element, Weight.in_file(path, start, DTYPES[element], shape)

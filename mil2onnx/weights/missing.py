@@ -15,7 +15,7 @@ from mil2onnx.weights.roles import Chooser, Use, kept_positive
 
 
 def absent_as_inputs(body: Block) -> Block:
-    """Each becomes a parameter. A compressed weight is asked for as the tensor it expands to."""
+    """Turn each absent weight into an input. A compressed one is asked for as its dense tensor."""
     body = _expanded(body, lambda _: True)
     names = Names(variable.name for variable in variables(body))
     added: list[Variable] = []

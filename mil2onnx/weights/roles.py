@@ -64,7 +64,7 @@ def _gives(statement: Statement, names: set[str]) -> bool:
 
 
 class Chooser:
-    """Chooses by the first use of a value that does more than pass it on."""
+    """Chooses a weight's role by its first use that does more than pass it on."""
 
     def __init__(self, body: Block, positive: set[str]) -> None:
         self._positive = positive

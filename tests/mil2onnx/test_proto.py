@@ -50,9 +50,9 @@ def test_immediate_values(tmp_path, element, values):
     np.testing.assert_array_equal(interpret(program)["y"], values, strict=True)
 
 
-@pytest.mark.parametrize(("spelling", "opset"), [("CoreML5", 15), ("CoreML8", 18), ("CoreML9", 26)])
-def test_opsets(tmp_path, spelling, opset):
-    model = files.model(main=constant_function(immediate("int32", 1), spelling))
+@pytest.mark.parametrize(("name", "opset"), [("CoreML5", 15), ("CoreML8", 18), ("CoreML9", 26)])
+def test_opsets(tmp_path, name, opset):
+    model = files.model(main=constant_function(immediate("int32", 1), name))
     assert load(tmp_path, model).body.statements[0].opset == opset
 
 

@@ -1,4 +1,4 @@
-"""Readings of fields that several families of layers share."""
+"""Helpers for fields that several families of layers share."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ def pair(given: Sequence[T], default: T) -> list[T]:
 
 
 def borders(amounts: Record) -> list[int]:
-    """Top, bottom, left and right."""
+    """The amounts at the top, bottom, left and right."""
     edges = amounts.borderAmounts
     starts, ends = (
         pair([e.startEdgeSize for e in edges], 0),

@@ -81,7 +81,7 @@ def _deconvolution(g: Graph, x: Tensor, stated: list[int], arguments: dict[str, 
     if not stated or list(shape[2:]) == stated:
         return g.op("conv_transpose", x=x, **arguments)
     if None in shape:
-        g.warn(f"its output shape {stated} is ignored, since its input is flexible")
+        g.warn(f"its output shape {stated} is ignored, since its input is dynamic")
         return g.op("conv_transpose", x=x, **arguments)
     g.warn(
         f"its padding gives the shape {show(shape[2:])}, but it states {stated}; "

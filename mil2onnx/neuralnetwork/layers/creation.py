@@ -94,7 +94,10 @@ def one_hot(g: Graph, p: Record, x: Tensor, size: Tensor | None = None) -> Tenso
 
 
 def _triangle(keeps: str, g: Graph, p: Record, x: Tensor) -> Tensor:
-    """MIL's band always holds the diagonal, so a mask stands in where this triangle does not."""
+    """Keep the upper or lower triangle of a matrix.
+
+    MIL's band always holds the diagonal, so a mask stands in where this triangle does not.
+    """
     if keeps == "greater_equal" and p.k <= 0:
         return g.op("band_part", x=x, lower=-p.k, upper=-1)
     if keeps == "less_equal" and p.k >= 0:

@@ -100,7 +100,10 @@ def where(g: Graph, p: Record, condition: Tensor, x: Tensor, y: Tensor) -> Tenso
 
 @layer("asinh")
 def asinh(g: Graph, p: Record, x: Tensor) -> Tensor:
-    """Small values go through atanh, since adding 1 to them would lose their digits."""
+    """The inverse hyperbolic sine.
+
+    Small values go through atanh, since adding 1 to them would lose their digits.
+    """
     size, root = g.op("abs", x=x), g.op("sqrt", x=g.binary("add", g.op("square", x=x), 1))
     large = g.binary(
         "mul", g.op("sign", x=x), g.op("log", x=g.binary("add", size, root), epsilon=0.0)
@@ -116,7 +119,7 @@ def acosh(g: Graph, p: Record, x: Tensor) -> Tensor:
 
 
 def _parameter(g: Graph, p: Record, field: str, shape: Sequence[int]) -> Tensor:
-    """A vector lies along the channels."""
+    """A layer's scale or bias tensor. A vector lies along the channels."""
     values = weight(g, p, field, shape)
     return g.expand(values, [1, 2]) if len(shape) == 1 and shape[0] > 1 else values
 

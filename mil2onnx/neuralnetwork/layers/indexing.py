@@ -17,7 +17,10 @@ renamed("whereNonZero", "non_zero")
 
 
 def _clamped(index: int) -> int:
-    """An open end is written as the largest 64-bit integer."""
+    """Clamp a slice bound to the range of int32.
+
+    An open end is written as the largest 64-bit integer.
+    """
     return max(-INT32_MAX, min(index, INT32_MAX))
 
 
@@ -28,12 +31,18 @@ def slice_image(g: Graph, p: Record, x: Tensor) -> Tensor:
 
 
 def _per_axis(x: Tensor, given: Sequence[int], default: int) -> list[int]:
-    """coremltools writes lists of five, whatever the rank."""
+    """Fit a list of slice fields to the rank of the tensor.
+
+    coremltools writes lists of five, whatever the rank.
+    """
     return [_clamped(int(item)) for item in given[: x.rank]] or [default] * x.rank
 
 
 def _sliced(g: Graph, x: Tensor, begin: Listed, end: Listed, *lists: Sequence[int]) -> Tensor:
-    """`lists` are the strides and the masks for begin, end and squeeze."""
+    """Slice a tensor by begin and end indices.
+
+    `lists` are the strides and the masks for begin, end and squeeze.
+    """
     strides, *masks = lists
     no_begin, no_end, squeezed = (list(map(bool, _per_axis(x, mask, 0))) for mask in masks)
     return g.op(
@@ -55,7 +64,7 @@ def slice_static(g: Graph, p: Record, x: Tensor) -> Tensor:
 
 @layer("sliceDynamic", any_type=True)
 def slice_dynamic(g: Graph, p: Record, x: Tensor, begin: Tensor, *given: Tensor) -> Tensor:
-    """Further inputs take the place of these fields, in order."""
+    """A slice whose further inputs take the place of the layer's fields, in order."""
     fields = [p.endIds, p.strides, p.beginMasks, p.endMasks, p.squeezeMasks]
     for index, found in enumerate(given):
         fields[index] = found if found.known is None else found.known.ravel().tolist()
@@ -72,7 +81,10 @@ def slice_dynamic(g: Graph, p: Record, x: Tensor, begin: Tensor, *given: Tensor)
 
 
 def _gathered_slice(g: Graph, x: Tensor, vectors: Sequence[Tensor], squeezed: list[int]) -> Tensor:
-    """MIL's slice has constant strides and masks, so each axis is gathered at a range instead."""
+    """Slice with strides or masks that are computed at run time.
+
+    MIL's slice has constant strides and masks, so each axis is gathered at a range instead.
+    """
     begin, end, step, no_begin, no_end = vectors
     sizes, backward = g.floats(g.op("shape", x=x)), g.binary("less", step, 0)
     low = g.binary("mul", backward, -1)

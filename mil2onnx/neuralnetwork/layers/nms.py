@@ -19,12 +19,15 @@ def suppression(
     threshold: Tensor | None = None,
     limit: Tensor | None = None,
 ) -> list[Tensor]:
-    """Unlike MIL's operator, this keeps the best box even if its score is too low."""
+    """Non-maximum suppression.
+
+    Unlike MIL's operator, this keeps the best box even if its score is too low.
+    """
     (most,) = g.entries(limit) if limit else [p.maxBoxes]
     count = most if isinstance(most, int) else boxes.shape[1]
     if count is None:
         raise SourceError(
-            "the number of boxes and the most that it keeps cannot both be flexible",
+            "the number of boxes and the most that it keeps cannot both be dynamic",
             hint="fix the number of boxes with --input-shape",
         )
     lowest = g.reshape(threshold or g.constant(p.scoreThreshold), [])

@@ -70,7 +70,7 @@ def _steps(g: Graph, x: Tensor) -> Tensor:
 
 
 def _states(g: Graph, x: Tensor, given: Sequence[Tensor], count: int, size: int) -> list[Tensor]:
-    """Each as `[Batch, size]`. One that is absent is zeros, and a batch may share one."""
+    """The initial states as `[Batch, size]`. An absent one is zeros, and a batch may share one."""
     if len(given) > count:
         raise SourceError(f"it has {count} state(s), but is given {len(given)}", hint=DAMAGED)
     states = []
@@ -131,7 +131,10 @@ def gru(g: Graph, p: Record, x: Tensor, *states: Tensor) -> list[Tensor]:
 
 
 def _cell(g: Graph, p: Record, gates: Record, suffix: str = "") -> dict[str, Tensor | None]:
-    """`forgetBias` is ignored: Keras conversions set it, and are right only without the added 1."""
+    """The weights of one LSTM direction, as arguments of MIL's `lstm`.
+
+    `forgetBias` is ignored: Keras conversions set it, and are right only without the added 1.
+    """
     size = p.outputVectorSize
 
     def joined(part: str, *columns: int, names: Sequence[str] = _LSTM) -> Tensor:
@@ -162,7 +165,7 @@ def _lstm(
     start: float | None,
     **rest: Any,
 ) -> list[Tensor]:
-    """`start` bounds the first cell state, if anything does.
+    """Add an `lstm` operator. `start` bounds the first cell state, if anything does.
 
     Every layer clips its cell state, which ONNX's LSTM cannot. The slow loop that can is left
     for the runs that might reach the clip.
@@ -202,7 +205,10 @@ def lstm(g: Graph, p: Record, x: Tensor, *states: Tensor) -> list[Tensor]:
 
 @layer("biDirectionalLSTM")
 def bidirectional_lstm(g: Graph, p: Record, x: Tensor, *states: Tensor) -> list[Tensor]:
-    """The states are h and c of the forward direction, and then those of the backward one."""
+    """An LSTM in both directions.
+
+    The states are h and c of the forward direction, and then those of the backward one.
+    """
     x, size, (forward, backward) = _steps(g, x), p.outputVectorSize, p.weightParams
     activations = _activations(g, p.activationsForwardLSTM, 3)
     if activations != _activations(g, p.activationsBackwardLSTM, 3):
@@ -220,7 +226,10 @@ def bidirectional_lstm(g: Graph, p: Record, x: Tensor, *states: Tensor) -> list[
 
 
 def _bound(states: Sequence[Tensor]) -> float | None:
-    """0 where every state is a constant of zeros, as conversions from PyTorch write them."""
+    """A bound on the magnitude of the initial states, if one is known.
+
+    0 where every state is a constant of zeros, as conversions from PyTorch write them.
+    """
     return 0 if all(map(_is_zero, states)) else None
 
 

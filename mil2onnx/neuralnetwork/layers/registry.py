@@ -18,7 +18,7 @@ TRANSLATORS: dict[str, tuple[Translator, bool]] = {}
 
 
 def layer(*kinds: str, any_type: bool = False) -> Callable[[F], F]:
-    """Inputs arrive as fp32, unless the function takes `any_type`."""
+    """Register a layer's translation. Inputs arrive as fp32, unless it takes `any_type`."""
 
     def register(function: F) -> F:
         TRANSLATORS.update(dict.fromkeys(kinds, (function, any_type)))

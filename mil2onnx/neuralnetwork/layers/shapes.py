@@ -33,7 +33,7 @@ def flatten(g: Graph, p: Record, x: Tensor) -> Tensor:
 
 @layer("reshape")
 def reshape(g: Graph, p: Record, x: Tensor) -> Tensor:
-    """The target is `[C, H, W]` or `[Seq, C, H, W]`. Each item of a batch is reshaped alone."""
+    """Reshape each item of a batch to `[C, H, W]` or `[Seq, C, H, W]`."""
     *steps, channels, height, width = p.targetShape
     if len(steps) > 1:
         raise SourceError(f"it cannot have the target {p.targetShape}", hint=DAMAGED)
@@ -71,7 +71,7 @@ def squeeze(g: Graph, p: Record, x: Tensor) -> Tensor:
     if not p.squeezeAll:
         return g.squeeze(x, [axis for axis in p.axes if x.shape[x.axis(axis)] in (1, None)])
     if None in x.shape:
-        g.warn("an axis of flexible size stays even when it is 1, since ONNX needs one rank")
+        g.warn("an axis of dynamic size stays even when it is 1, since ONNX needs one rank")
     return g.squeeze(x, [axis for axis, size in enumerate(x.shape) if size == 1])
 
 
@@ -93,7 +93,7 @@ def stack(g: Graph, p: Record, x: Tensor, *others: Tensor) -> Tensor:
 
 
 def _split(g: Graph, x: Tensor, axis: int, count: int) -> list[Tensor]:
-    """The first parts are longer by one if the size does not divide."""
+    """Split an axis. The first parts are longer by one if the size does not divide."""
     if not 0 < count <= _MOST_PARTS:
         raise SourceError(f"it cannot have {count} parts", hint=DAMAGED)
     total, sizes = g.size(x, axis), list[Size]()

@@ -73,7 +73,8 @@ def test_a_neural_network_with_fp16_weights_gets_a_finite_mask(tmp_path):
         networks.layer("loadConstantND", "", "low", shape=[1], data=infinity),
         networks.layer("multiplyBroadcastable", "x low"),
     ]
-    (y,) = networks.evaluate(tmp_path, layers, x=[0, 1])
+    with pytest.warns(UserWarning, match="multiplies by infinity"):
+        (y,) = networks.evaluate(tmp_path, layers, x=[0, 1])
     assert y.tolist() == [0, LOWEST]
 
 

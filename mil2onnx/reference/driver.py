@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import TypeAlias
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -36,6 +37,33 @@ _BINDER = Binder(Array, np.ndarray, np.asarray, lambda array: array)
 # NumPy checks the interpreter's operands: sizes and indices that come with the inputs can be wrong.
 _OPERAND_ERRORS = (ValueError, IndexError, TypeError, ArithmeticError, MemoryError)
 _CHECK_INPUTS = "check the shapes and values of the inputs"
+# Decompressed and widened weights are kept from run to run, up to this size for one program.
+KEPT_WEIGHT_BYTES = 2 << 30
+
+
+class _KeptWeights:
+    """The results of a program's constant statements, and the names of those that are fp16."""
+
+    def __init__(self) -> None:
+        self.results: dict[Statement, dict[str, Array]] = {}
+        self.halves: set[str] = set()
+        self._bytes = 0
+
+    def offer(self, statement: Statement, values: Mapping[str, Value], halves: set[str]) -> None:
+        names = [result.name for result in statement.results]
+        # Any other `const` is as cheap to read again, and may hold a file open.
+        is_widened = statement.op == "const" and halves.issuperset(names)
+        if not (is_widened or statement.op.startswith("constexpr_")):
+            return
+        arrays = {name: np.asarray(values[name]) for name in names}
+        size = sum(array.nbytes for array in arrays.values())
+        if self._bytes + size <= KEPT_WEIGHT_BYTES:
+            self._bytes += size
+            self.results[statement] = arrays
+            self.halves |= halves.intersection(names)
+
+
+_kept_weights = WeakKeyDictionary[Program, _KeptWeights]()
 
 
 def unsupported(program: Program) -> list[Site]:
@@ -64,7 +92,8 @@ def run(
     ports = program.interface.inputs
     given = [_input(port, inputs) for port in ports]
     halves = {port.name for port in ports if port.dtype == np.float16}
-    machine = _Machine(diagnostics, halves, true_half)
+    kept = _kept_weights.setdefault(program, _KeptWeights())
+    machine = _Machine(diagnostics, halves, true_half, kept)
     with np.errstate(all="ignore"):
         values = machine.call(program.body, given, observe)
         results = dict(zip((output.name for output in program.body.outputs), values, strict=True))
@@ -106,7 +135,10 @@ def _fits(array: Array, shape: Sequence[int | None]) -> bool:
 class _Machine:
     """Executes blocks. `halves` names the values that are fp16 in the source."""
 
-    def __init__(self, diagnostics: Diagnostics, halves: set[str], true_half: bool) -> None:
+    def __init__(
+        self, diagnostics: Diagnostics, halves: set[str], true_half: bool, kept: _KeptWeights
+    ) -> None:
+        self._kept = kept
         self._diagnostics = diagnostics
         self._halves = halves
         self._true_half = true_half
@@ -121,8 +153,13 @@ class _Machine:
         if block not in self._expiries:
             self._expiries[block] = _expiries(block)
         for statement in block.statements:
-            with located(statement.span, statement.subject):
-                self._execute(statement)
+            if weights := self._kept.results.get(statement):
+                self._values.update(weights)
+                self._halves.update(self._kept.halves.intersection(weights))
+            else:
+                with located(statement.span, statement.subject):
+                    self._execute(statement)
+                self._kept.offer(statement, self._values, self._halves)
             for result in statement.results if observe and statement.op != "const" else ():
                 if observe and isinstance(value := self._values[result.name], np.ndarray):
                     other = observe(Site(result.name, statement.op, statement.span), value)

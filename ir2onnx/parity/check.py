@@ -16,7 +16,7 @@ from ir2onnx.parity.contents import WeightCheck, metadata_change
 from ir2onnx.parity.diagnosis.blame import Inquiry
 from ir2onnx.parity.diagnosis.divergence import trace
 from ir2onnx.parity.diagnosis.findings import Finding
-from ir2onnx.parity.diagnosis.fp16 import range_fault
+from ir2onnx.parity.diagnosis.fp16 import Fp16Check
 from ir2onnx.parity.diagnosis.nans import first_nan
 from ir2onnx.parity.html_report import html_page
 from ir2onnx.parity.junit_report import errors_to_junit, junit_xml
@@ -69,6 +69,9 @@ class _Check:
     model: Model
     diagnostics: Diagnostics
     progress: Progress
+
+    def __post_init__(self) -> None:
+        self._fp16 = Fp16Check(self.model, self.diagnostics)
 
     def run(self) -> Result:
         request = self.request
@@ -145,7 +148,7 @@ class _Check:
         result.runs.append(self._compare(judge))
         if result.finding:
             return
-        result.finding = range_fault(judge.by_interpreter(), self.model, self.diagnostics)
+        result.finding = self._fp16.range_fault(judge.by_interpreter())
         if not result.finding and not result.runs[-1].ok:
             result.finding = self._explain(judge)
 

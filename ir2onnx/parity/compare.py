@@ -10,7 +10,16 @@ import numpy as np
 
 from ir2onnx.formatting import shape_text
 from ir2onnx.options import Provider
-from ir2onnx.parity.metrics import Difference, distance, is_text, measure, norm, scale_error, sizes
+from ir2onnx.parity.metrics import (
+    Difference,
+    Output,
+    distance,
+    is_text,
+    measure,
+    norm,
+    scale_error,
+    sizes,
+)
 from ir2onnx.parity.models import Model
 from ir2onnx.parity.parts import weak_parts
 from ir2onnx.parity.runs import Run
@@ -42,6 +51,7 @@ class Comparison:
     tolerance: Tolerance
     by_rounding: bool = False
     is_discrete: bool = False
+    worst: tuple[float, float] | None = None
 
 
 @dataclass(frozen=True)
@@ -78,11 +88,17 @@ class Judge:
             return Comparison(name, problem, Difference(), Tolerance())
         if self.run.recorded is not None and got.size == want.size == 1:
             want = want.reshape(got.shape)  # Core ML returns a scalar with the shape [1].
-        asked = self.limits.tolerance(name, got, want)
-        found = _held_to(name, got, want, asked or default_tolerance(name, got, want, precision))
-        if asked:
-            return found
-        exact = (self.run.exact or {}).get(name)
+        output = Output.of(name, got, want, (self.run.exact or {}).get(name))
+        if asked := self.limits.tolerance(name, output.got, output.want):
+            return _measured(output, asked)
+        found = _measured(output, default_tolerance(name, output.got, output.want, precision))
+        return self._with_allowances(found, output, precision)
+
+    def _with_allowances(
+        self, found: Comparison, output: Output, precision: Precision
+    ) -> Comparison:
+        """Check the parts of an output too, and excuse what rounding alone explains."""
+        got, want, exact = output.got, output.want, output.exact
         parts = weak_parts(got, want, precision.floor, got if exact is None else exact)
         if exact is None:
             damage = parts[0].describe(precision.floor) if parts else None
@@ -92,23 +108,22 @@ class Judge:
         if not (found.problem or parts):
             return found
         excused = replace(found, problem=None, by_rounding=bool(found.problem))
-        if self._differs_by_ties(name, got, want, exact, precision):
+        if self._differs_by_ties(output, exact, precision):
             return excused
         rounding = self.run.rounding(precision)
-        if found.problem and not rounding.explains(name, got, want, exact):
+        if found.problem and not rounding.explains(output, exact):
             return found
-        if damaged := rounding.unexplained(name, parts, got, want, exact):
+        if damaged := rounding.unexplained(parts, output, exact):
             return replace(found, problem=damaged[0].describe(precision.floor))
         return excused
 
-    def _differs_by_ties(
-        self, name: str, got: Array, want: Array, exact: Array, precision: Precision
-    ) -> bool:
+    def _differs_by_ties(self, output: Output, exact: Array, precision: Precision) -> bool:
         """Whether the model and the interpreter agree once they break near ties alike."""
+        name, want = output.name, output.want
         if want is not exact and not agrees(name, exact, want, precision, witness=exact):
             return False
-        replayed = self.same_ties().get(name)
-        return replayed is not None and agrees(name, got, replayed, precision)
+        replayed = output.aligned(self.same_ties().get(name))
+        return replayed is not None and agrees(name, output.got, replayed, precision)
 
     def _unlike_types(self, got: Array, want: Array) -> str | None:
         """Core ML records integers and booleans as floats."""
@@ -120,12 +135,20 @@ class Judge:
         return f"the type is {got.dtype}, not {want.dtype}"
 
 
-def _held_to(name: str, got: Array, want: Array, tolerance: Tolerance) -> Comparison:
+def _measured(output: Output, tolerance: Tolerance) -> Comparison:
+    got, want = output.got, output.want
     if got.shape != want.shape:
         problem = f"the shape is {shape_text(got.shape)}, not {shape_text(want.shape)}"
-        return Comparison(name, problem, Difference(), tolerance)
-    found = Comparison(name, tolerance.problem(got, want), measure(got, want), tolerance)
-    return replace(found, is_discrete=got.dtype.kind in "biu")
+        return Comparison(output.name, problem, Difference(), tolerance)
+    difference = measure(got, want)
+    return Comparison(
+        output.name,
+        tolerance.problem(got, want, output.cropped_zeros),
+        replace(difference, compared=difference.compared + output.cropped_zeros),
+        tolerance,
+        is_discrete=got.dtype.kind in "biu",
+        worst=tolerance.worst(got, want),
+    )
 
 
 def _misscaled(got: Array, want: Array, exact: Array) -> str | None:

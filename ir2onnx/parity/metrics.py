@@ -10,6 +10,8 @@ import numpy as np
 from irsource.arrays import Array
 from onnxgen.semantics.operators import MASK_LEVEL
 
+_CROPPED_FROM = 1 << 20
+
 
 @dataclass(frozen=True)
 class Difference:
@@ -26,6 +28,48 @@ class Difference:
     inf: int = 0
     expected_nan: int = 0
     expected_inf: int = 0
+
+
+@dataclass(frozen=True)
+class Output:
+    """One output as the model gave it, as it should be, and as the interpreter gave it, if it did.
+
+    `want` is `exact` unless there is a recording. The arrays may be cropped from a larger `shape`.
+    """
+
+    name: str
+    got: Array
+    want: Array
+    exact: Array | None
+    shape: tuple[int, ...]
+
+    @classmethod
+    def of(cls, name: str, got: Array, want: Array, exact: Array | None) -> Output:
+        """Leave out the trailing zeros of a large output, since a cache holds little else."""
+        whole = cls(name, got, want, exact, got.shape)
+        sides = [got, want] if exact is None or exact is want else [got, want, exact]
+        is_alike = all(side.shape == got.shape and side.dtype.kind == "f" for side in sides)
+        if got.size < _CROPPED_FROM or not is_alike:
+            return whole
+        # Comparing the bits is much faster than comparing fp16 values.
+        used = np.logical_or.reduce([side.view(f"u{side.itemsize}") != 0 for side in sides])
+        for axis in range(used.ndim):
+            others = tuple(index for index in range(used.ndim) if index != axis)
+            last = np.flatnonzero(used.any(others)).max(initial=0)
+            used = used[(*[slice(None)] * axis, slice(last + 1))]
+        box = tuple(map(slice, used.shape))
+        cropped = [np.ascontiguousarray(side[box]) for side in sides]
+        return cls(name, cropped[0], cropped[1], None if exact is None else cropped[-1], got.shape)
+
+    @property
+    def cropped_zeros(self) -> int:
+        return math.prod(self.shape) - self.got.size
+
+    def aligned(self, other: Array | None) -> Array | None:
+        """Crop another version of this output alike. Return None if its shape is another."""
+        if other is None or other.shape != self.shape:
+            return None
+        return other[tuple(map(slice, self.got.shape))] if self.cropped_zeros else other
 
 
 def is_text(array: Array) -> bool:

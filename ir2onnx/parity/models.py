@@ -80,16 +80,24 @@ class Model:
         }
 
     @cached_property
-    def precision(self) -> Precision:
-        """What the graph computes in, whatever its inputs, outputs and weights are stored as."""
-        nodes = [node for node in nodes_in(self.graph) if node.op_type not in _EXACT]
-        if any(map(_quantizes, nodes)):
-            return replace(INT8, codes=frozenset(filter(self._holds_codes, self.outputs)))
+    def _arithmetic(self) -> list[NodeProto]:
+        return [node for node in nodes_in(self.graph) if node.op_type not in _EXACT]
+
+    @cached_property
+    def computes_in_fp16(self) -> bool:
+        """Whether any arithmetic is in fp16. Storing or moving fp16 values does not count."""
         constants = self.producers.keys() - self.computed
         halves = self._halves - constants
-        if any(not halves.isdisjoint(node.output) for node in nodes):
+        return any(not halves.isdisjoint(node.output) for node in self._arithmetic)
+
+    @cached_property
+    def precision(self) -> Precision:
+        """What the graph computes in, whatever its inputs, outputs and weights are stored as."""
+        if any(map(_quantizes, self._arithmetic)):
+            return replace(INT8, codes=frozenset(filter(self._holds_codes, self.outputs)))
+        if self.computes_in_fp16:
             return FP16
-        return PACKED_FP32 if any(map(self._has_half_scales, nodes)) else FP32
+        return PACKED_FP32 if any(map(self._has_half_scales, self._arithmetic)) else FP32
 
     def _holds_codes(self, name: str) -> bool:
         """Whether the value is what a quantizer gave, but for its shape, type and limits."""

@@ -12,12 +12,11 @@ from ir2onnx.formatting import counted, shape_text, table
 from ir2onnx.parity.compare import Comparison
 from ir2onnx.parity.diagnosis.divergence import Step
 from ir2onnx.parity.diagnosis.findings import Finding
-from ir2onnx.parity.tolerances import Tolerance
 from ir2onnx.results import ParityReport
 from irsource.errors import Diagnostic, printable, render_all
 from irsource.frontend import Site
 
-COLUMNS = ("output", "abs error", "rel error", "SNR dB", "NaN", "inf", "tolerance", "result")
+COLUMNS = ("output", "SNR dB", "worst error", "limit", "NaN", "inf", "result")
 
 
 @dataclass(frozen=True)
@@ -103,18 +102,18 @@ class Result:
 
 
 def cells(found: Comparison) -> tuple[str, ...]:
-    """One row under `COLUMNS`."""
+    """Return one row under `COLUMNS`. The error and the limit are those of the same value."""
     difference = found.difference
-    passed = "ok, within rounding" if found.by_rounding else "ok"
+    measures = ("-", "-", "-")
+    if difference.compared:
+        error = found.worst[0] if found.worst else difference.max_abs_error
+        measures = (f"{difference.snr_db:.1f}", f"{error:.2g}", _limit_text(found))
     return (
         found.name,
-        f"{difference.max_abs_error:.2g}",
-        f"{difference.max_rel_error:.2g}",
-        f"{difference.snr_db:.1f}",
+        *measures,
         _count(difference.nan, difference.expected_nan),
         _count(difference.inf, difference.expected_inf),
-        _tolerance_text(found.tolerance),
-        f"FAILED: {found.problem}" if found.problem else passed,
+        _verdict(found),
     )
 
 
@@ -122,14 +121,25 @@ def _count(found: int, expected: int) -> str:
     return str(found) if found == expected else f"{found}, not {expected}"
 
 
-def _tolerance_text(tolerance: Tolerance) -> str:
-    parts = []
-    if tolerance.rtol is not None:
-        close = f"rtol {tolerance.rtol:.2g} atol {tolerance.atol:.2g}"
-        parts.append(close if tolerance.rtol or tolerance.atol else "exact")
-    if tolerance.min_snr is not None:
-        parts.append(f"{tolerance.min_snr:g} dB")
-    return ", ".join(parts)
+def _limit_text(found: Comparison) -> str:
+    limits = []
+    if found.worst:
+        limits.append(f"{found.worst[1]:.2g}" if found.worst[1] else "exact")
+    if found.tolerance.min_snr is not None:
+        limits.append(f"SNR {found.tolerance.min_snr:g} dB")
+    return ", ".join(limits)
+
+
+def _verdict(found: Comparison) -> str:
+    difference = found.difference
+    if found.problem:
+        return f"FAILED: {found.problem}"
+    if found.by_rounding:
+        return "ok: beyond the limit, but within rounding"
+    if not difference.compared:
+        cause = "no value is finite" if difference.nan + difference.inf else "it is empty"
+        return f"not compared: {cause}"
+    return "ok: the NaNs are expected too" if difference.nan else "ok"
 
 
 def _run_document(run: RunResult) -> dict[str, Any]:

@@ -13,7 +13,16 @@ from functools import partial
 
 import numpy as np
 
-from ir2onnx.parity.metrics import distance, is_text, norm, offset_error, scale_error, sizes, snr
+from ir2onnx.parity.metrics import (
+    Output,
+    distance,
+    is_text,
+    norm,
+    offset_error,
+    scale_error,
+    sizes,
+    snr,
+)
 from ir2onnx.parity.parts import Part
 from ir2onnx.parity.tolerances import INT8, RTOL, Precision, elementwise
 from ir2onnx.sources.frontends import OpenSource
@@ -36,6 +45,8 @@ _RESCALING = {
     *("fixed_point_multiply", "fixed_point_multiply_per_axis", "right_shift", "qnn.add"),
     *("qnn.concatenate", "qnn.leaky_relu", "qnn.mul", "qnn.requantize", "qnn.subtract"),
 }
+# These only move the values of a state, which is large and passes through them in every layer.
+STATE_OPS = {"coreml_update_state", "read_state", "slice_update"}
 _CHUNK = 1 << 15  # Stays in the cache.
 
 
@@ -81,10 +92,11 @@ class Rounding:
         self._hashes: tuple[int, ...] = _HASHES
         self._runs: dict[tuple[float, int], dict[str, Array]] = {}
 
-    def explains(self, name: str, got: Array, want: Array, exact: Array) -> bool:
+    def explains(self, output: Output, exact: Array) -> bool:
         """Whether `got` is as near to `want` as the nudged outputs are to the `exact` one."""
+        got, want = output.got, output.want
         tolerance = elementwise(got, want, max(_WIDER_THAN_NOISE * self._precision.noise, RTOL))
-        others = (other for other in self._outputs(name) if other.shape == got.shape)
+        others = self._versions(output)
         if got.shape != want.shape or got.shape != exact.shape:
             # A threshold can decide how many results there are.
             return want.shape == exact.shape and any(not tolerance.problem(got, o) for o in others)
@@ -103,17 +115,16 @@ class Rounding:
                 break
         return False
 
-    def unexplained(
-        self, name: str, parts: Sequence[Part], got: Array, want: Array, exact: Array
-    ) -> Sequence[Part]:
+    def unexplained(self, parts: Sequence[Part], output: Output, exact: Array) -> Sequence[Part]:
         """Return the weak parts that are much noisier than in every perturbed run.
 
         A part may be weak by nature, as the tail of a softmax or a nearly dead channel is.
         """
+        got, want = output.got, output.want
         if not parts or exact.shape != got.shape:
             return parts
         error = distance(got, want).reshape(got.shape)
-        for other in (other for other in self._outputs(name) if other.shape == got.shape):
+        for other in self._versions(output):
             noise = distance(other, exact).reshape(got.shape)
             # Kernels may round more coarsely than the perturbation, which the whole output shows.
             gain = min(max(norm(error) / (norm(noise) or math.inf), 1), _LARGEST_GAIN)
@@ -142,13 +153,15 @@ class Rounding:
             and _is_as_unbiased(got, want, other, exact)
         )
 
-    def _outputs(self, name: str) -> Iterator[Array]:
+    def _versions(self, output: Output) -> Iterator[Array]:
+        """Yield this output from each perturbed run in which it has the model's shape."""
         for multiplier in self._hashes:
             for noise in self._precision.noise, -self._precision.noise:
                 if (noise, multiplier) not in self._runs:
                     self._runs[noise, multiplier] = self._run(noise, multiplier)
-                if name in (outputs := self._runs[noise, multiplier]):
-                    yield outputs[name]
+                other = output.aligned(self._runs[noise, multiplier].get(output.name))
+                if other is not None:
+                    yield other
 
     def _run(self, noise: float, multiplier: int) -> dict[str, Array]:
         nudge = partial(nudged, noise=noise, multiplier=multiplier)
@@ -159,6 +172,8 @@ class Rounding:
         steps = np.random.default_rng([multiplier, noise > 0])
 
         def observe(site: Site, array: Array) -> Array:
+            if site.op in STATE_OPS or site.op.startswith("constexpr_"):
+                return array
             if is_int8 and site.op in _RESCALING:
                 return stepped(array, steps)
             return nudge(array)

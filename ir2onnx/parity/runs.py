@@ -11,7 +11,7 @@ import numpy as np
 
 from ir2onnx.inputs.samples import Sampler
 from ir2onnx.parity.decoding import decoding_steps
-from ir2onnx.parity.rounding import Rounding
+from ir2onnx.parity.rounding import STATE_OPS, Rounding
 from ir2onnx.parity.tolerances import Precision
 from ir2onnx.sessions.feeds import checked_feeds, zero_states
 from ir2onnx.sessions.runner import Runner
@@ -63,10 +63,16 @@ class Run:
         self.sites[site] = array.nbytes
         if array.dtype.kind == "f" and array.size:
             self.float_sites.add(site)
-            peak = max(float(array.max()), -float(array.min()))
-            self.extreme |= peak > HALF_MAX or 0 < peak < HALF_TINY
-            if self.first_nan is None and math.isnan(peak):
-                self.first_nan = site
+            if site.op not in STATE_OPS:
+                self._note_range(site, array)
+
+    def _note_range(self, site: Site, array: Array) -> None:
+        peak = max(float(array.max()), -float(array.min()))
+        if math.isnan(peak):
+            self.first_nan = self.first_nan or site
+        if not math.isfinite(peak):  # An infinite mask is the same in fp16.
+            peak = float(np.abs(array).max(initial=0, where=np.isfinite(array)))
+        self.extreme |= peak > HALF_MAX or 0 < peak < HALF_TINY
 
 
 def sampled_runs(source: OpenSource, runner: Runner, diagnostics: Diagnostics) -> Iterator[Run]:

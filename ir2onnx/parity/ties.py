@@ -8,22 +8,21 @@ provided that those agree with its own. A right model then gives the very same o
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 
 import numpy as np
 
 from ir2onnx.options import Provider
-from ir2onnx.parity.models import Model
+from ir2onnx.parity.models import Model, source_name
 from ir2onnx.parity.runs import Run
 from ir2onnx.parity.tolerances import agrees
 from irsource.arrays import Array
 from irsource.errors import SourceError
 from irsource.frontend import Site
 
-_CHOICES = {
-    *("ArgMax", "ArgMin", "Hardmax", "NonMaxSuppression", "TopK"),
-    *("Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual"),
-}
+# The operators of MIL and Relay that choose by comparing numbers.
+_CHOICE = re.compile("arg(max|min|sort)|topk|equal|greater|less|nms|suppression|valid_counts")
 
 
 def outputs_with_same_ties(
@@ -57,9 +56,10 @@ def outputs_with_same_ties(
 def _choice_inputs(run: Run, model: Model) -> list[str]:
     """Return the model's names for the last float tensors of the source before each choice."""
     named = {model.name_of(site): site for site in run.sites}
+    choices = {site.name for site in run.sites if _CHOICE.search(site.op)}
     wanted: set[str] = set()
     for node in reversed(model.graph.node):
-        if node.op_type in _CHOICES or any(n in wanted and n not in named for n in node.output):
+        if source_name(node) in choices or (wanted.intersection(node.output) - named.keys()):
             wanted.update(model.computed.intersection(node.input))
     floats = (name for name, site in named.items() if site in run.float_sites)
     return [name for name in floats if name in wanted and name in model.producers]

@@ -47,16 +47,30 @@ class Tolerance:
     atol: float | None = None
     min_snr: float | None = None
 
-    def outside(self, got: Array, want: Array) -> Array:
-        """Which of the flattened values are too far off."""
+    def allowed(self, want: Array) -> Array:
+        """Return the largest error that each of the flattened values may have."""
         with np.errstate(over="ignore"):
-            allowed = (self.atol or 0) + (self.rtol or 0) * sizes(want)
-        apart = distance(got, want)
-        return np.asarray((apart > allowed) | np.isinf(apart))
+            return (self.atol or 0) + (self.rtol or 0) * sizes(want)
 
-    def problem(self, got: Array, want: Array) -> str | None:
+    def outside(self, got: Array, want: Array) -> Array:
+        """Return which of the flattened values are too far off."""
+        apart = distance(got, want)
+        return np.asarray((apart > self.allowed(want)) | np.isinf(apart))
+
+    def worst(self, got: Array, want: Array) -> tuple[float, float] | None:
+        """Return the error and the limit of the value that uses most of its limit."""
+        if self.rtol is None or not want.size:
+            return None
+        apart, allowed = distance(got, want), self.allowed(want)
+        with np.errstate(all="ignore"):
+            shares = np.nan_to_num(apart / allowed)
+        index = np.argmax(np.where(shares == shares.max(), apart + allowed, -1))
+        return float(apart[index]), float(allowed[index])
+
+    def problem(self, got: Array, want: Array, cropped_zeros: int = 0) -> str | None:
+        """Say how `got` misses this tolerance, if it does."""
         if self.rtol is not None and (count := int(self.outside(got, want).sum())):
-            return f"{count} of {want.size} values differ"
+            return f"{count} of {want.size + cropped_zeros} values differ"
         if self.min_snr is not None and (found := snr(got, want)) < self.min_snr:
             return f"the SNR is {found:.1f} dB, below {self.min_snr:g}"
         return None

@@ -15,7 +15,7 @@ from ir2onnx.parity.compare import Judge
 from ir2onnx.parity.diagnosis.findings import Finding
 from ir2onnx.parity.models import Model
 from ir2onnx.parity.runs import HALF_MAX, HALF_TINY, Run
-from ir2onnx.parity.tolerances import FP16, FP32
+from ir2onnx.parity.tolerances import FP16
 from irsource.arrays import Array
 from irsource.errors import Diagnostics, SourceError
 from irsource.frontend import Site
@@ -24,30 +24,42 @@ _HINT = "--precision fp32 avoids it, and --precision fp16 keeps risky values in 
 _HARM = "which spoils the outputs on fp16 hardware"
 
 
-def range_fault(judge: Judge, model: Model, diagnostics: Diagnostics) -> Finding | None:
-    """A value that the model computes in fp16, and that overflows or vanishes to its harm.
+class Fp16Check:
+    """Simulates fp16 hardware for each run of one model. It warns once, at the first harm."""
 
-    It is a warning where the model has widened the value, or where only its rounding does harm.
-    """
-    run = judge.run
-    if run.exact is None:
+    def __init__(self, model: Model, diagnostics: Diagnostics) -> None:
+        self._model = model
+        self._diagnostics = diagnostics
+        self._has_warned = False
+
+    def range_fault(self, judge: Judge) -> Finding | None:
+        """Find a value that the model computes in fp16, and that overflows or vanishes to its harm.
+
+        It is a warning where the model has widened the value, or where only its rounding does harm.
+        """
+        run = judge.run
+        if run.exact is None:
+            return None
+        if not self._model.computes_in_fp16:
+            is_worth_it = run.extreme and not self._has_warned
+            if is_worth_it and (found := _first_harmful(judge, _source_halves(run), rounds=False)):
+                self._warn(f"{found[1]}, {_HARM}; this model computes it in fp32", found[0])
+            return None
+        names = {site.name for site in run.sites}
+        halves = self._model.half_values(names, lambda: _source_halves(run))
+        if not halves or not _is_spoilt(judge, halves, {}, rounds=True):
+            return None
+        if found := _first_harmful(judge, halves, rounds=False):
+            return Finding("precision", f"{found[1]}, {_HARM}", found[0], _HINT)
+        if not self._has_warned and (found := _first_harmful(judge, halves, rounds=True)):
+            # Hardware may keep more bits than this simulation does.
+            message = f"rounding `{found[0].name}` to fp16 may spoil the outputs on fp16 hardware"
+            self._warn(message, found[0], _HINT)
         return None
-    if model.precision.name == FP32.name:
-        found = run.extreme and _first_harmful(judge, _source_halves(run), rounds=False)
-        if found:
-            message = f"{found[1]}, {_HARM}; this model computes it in fp32"
-            diagnostics.warn(message, found[0].span)
-        return None
-    halves = model.half_values({site.name for site in run.sites}, lambda: _source_halves(run))
-    if not halves or not _is_spoilt(judge, halves, {}, rounds=True):
-        return None
-    if found := _first_harmful(judge, halves, rounds=False):
-        return Finding("precision", f"{found[1]}, {_HARM}", found[0], _HINT)
-    if found := _first_harmful(judge, halves, rounds=True):
-        # Hardware may keep more bits than this simulation does.
-        message = f"rounding `{found[0].name}` to fp16 may spoil the outputs on fp16 hardware"
-        diagnostics.warn(message, found[0].span, hint=_HINT)
-    return None
+
+    def _warn(self, message: str, site: Site, hint: str | None = None) -> None:
+        self._diagnostics.warn(message, site.span, hint=hint)
+        self._has_warned = True
 
 
 def _source_halves(run: Run) -> set[str]:

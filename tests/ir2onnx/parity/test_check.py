@@ -188,6 +188,16 @@ def test_the_bar_for_int8_does_not_hide_a_scaled_recording(factor, ok):
     assert ok or report["divergence"]["blame"] == "expected"
 
 
+@pytest.mark.parametrize(("in_model", "in_recording"), [(0, 0), (1, 0), (0, 1)])
+def test_the_zeros_at_the_end_of_a_large_output_are_compared_too(in_model, in_recording):
+    got, want = np.zeros((2, 1 << 20))
+    got[:3] = want[:3] = 1, 2, 3
+    got[-9], want[-9] = in_model, in_recording
+    ok, found = compared(got, want)
+    assert (ok, found["compared"]) == (in_model == in_recording, 1 << 20)
+    assert ok or found["problem"] == f"1 of {1 << 20} values differ"
+
+
 def test_a_scalar_is_taken_for_an_input_of_one_value():
     arrays = {"inputs": {"x": [1, 2], "gain": 3.0}, "expected": {"y": [3, 6]}}
     assert ir2onnx.verify(saved("flexible.mil", FLEXIBLE), **arrays)

@@ -228,6 +228,12 @@ def test_a_loss_of_precision():
     assert (warning["line"], warning["message"].split()[0]) == (3, "rounding")
 
 
+def test_a_warning_about_fp16_is_given_once_for_all_runs():
+    text = relay("%x: Tensor[(?), float16]", "abs(%x)", "multiply(%0, 60000f16)", "sqrt(%1)")
+    document = invoke("verify", saved("large.relay", text), "--json").document
+    assert (len(document["runs"]), len(document["warnings"])) == (3, 1)
+
+
 @pytest.mark.parametrize("flags", [["--precision", "fp16"], ["--quantize", "int8"]])
 def test_a_bar_that_only_fp32_meets(flags):
     np.savez("wide.npz", w=RANDOM.standard_normal((128, 128), np.float32))

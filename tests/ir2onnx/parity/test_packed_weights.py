@@ -5,6 +5,10 @@ import onnx
 import pytest
 
 import ir2onnx
+from ir2onnx.sources.frontends import open_source
+from irsource.errors import Diagnostics
+from irsource.frontend import ReadOptions
+from mil2onnx.reference import compression, driver
 from tests.support import mil_files
 from tests.support.compressed import Quantized
 from tests.support.front import invoke
@@ -29,6 +33,19 @@ def test_it_passes_at_its_own_precision(source, quantize, precision):
     result = invoke("verify", source, "m.onnx")
     assert result.status == 0
     assert f" in {precision} on cpu" in result.out
+
+
+@pytest.mark.parametrize(("budget", "count"), [(driver.KEPT_WEIGHT_BYTES, 1), (1000, 2)])
+def test_the_interpreter_decompresses_a_weight_once(source, monkeypatch, budget, count):
+    calls, in_blocks = [], compression._in_blocks
+    monkeypatch.setattr(compression, "_in_blocks", lambda *a: calls.append(a) or in_blocks(*a))
+    monkeypatch.setattr(driver, "KEPT_WEIGHT_BYTES", budget)
+    x = np.eye(2, 128, dtype=np.float32)
+    with open_source(source, ReadOptions(), Diagnostics()) as opened:
+        for _ in range(2):
+            outputs = opened.interpret({"x": x}, Diagnostics())
+            np.testing.assert_array_equal(outputs["y"], W.dense.T[:2])
+    assert len(calls) == 2 * count  # Once for the codes, and once for the scales.
 
 
 def test_a_damaged_block_fails(source):

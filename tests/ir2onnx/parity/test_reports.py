@@ -1,6 +1,8 @@
 """The JSON, JUnit and HTML forms of a check."""
 
 import json
+import math
+import re
 from html.parser import HTMLParser
 from pathlib import Path
 from xml.etree import ElementTree
@@ -60,6 +62,34 @@ def test_the_python_report_matches_the_command(words):
     assert str(report) + "\n" == invoke(*words).out
     assert report.to_dict()["divergence"] == invoke(*words, "--json").document["divergence"]
     assert "\x1b" not in str(report)
+
+
+def table_row(got, want, **limits):
+    source = saved("copy.mil", mil("tensor<fp32, [?]> x", "tensor<fp32, [?]> y = identity(x = x)"))
+    report = ir2onnx.verify(source, inputs={"x": got}, expected={"y": want}, **limits)
+    return re.split("  +", str(report).splitlines()[2].strip())
+
+
+def test_the_table_shows_the_worst_error_beside_its_own_limit():
+    limits = {"rtol": 0.01, "atol": 0.125}
+    # The first error is the largest, and the second the largest in proportion to its value.
+    assert table_row([1002, 0.0625, 12.7], [1000, 0.001, 12.5], **limits)[2:] == [
+        *("0.2", "0.25", "0", "0", "ok")
+    ]
+    assert table_row([1002, 0.5], [1000, 0], **limits)[2:4] == ["0.5", "0.12"]
+    assert table_row([3, 4.5], [3, 4], min_snr=19)[1:4] == ["20.0", "0.5", "SNR 19 dB"]
+
+
+@pytest.mark.filterwarnings("ignore:.*holds a NaN")
+@pytest.mark.parametrize(
+    ("values", "verdict"),
+    [
+        ([math.nan, math.nan], "not compared: no value is finite"),
+        ([math.nan, 1], "ok: the NaNs are expected too"),
+    ],
+)
+def test_a_row_with_nans_says_so(values, verdict):
+    assert table_row(values, values)[-1] == verdict
 
 
 def test_junit(words):

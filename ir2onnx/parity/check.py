@@ -1,4 +1,4 @@
-"""A whole check: convert or open the model, run it, judge it, and explain a failure."""
+"""Runs a whole check: converts or opens the model, compares it, and explains a failure."""
 
 from __future__ import annotations
 
@@ -13,17 +13,17 @@ from ir2onnx.options import SessionOptions
 from ir2onnx.output_files import check_output, replacing
 from ir2onnx.parity.compare import Judge, recorded_precision
 from ir2onnx.parity.contents import WeightCheck, metadata_change
-from ir2onnx.parity.diagnosis.blame import Inquiry
-from ir2onnx.parity.diagnosis.divergence import trace
+from ir2onnx.parity.diagnosis.blame import Diagnosis
+from ir2onnx.parity.diagnosis.divergence import first_nan, trace
 from ir2onnx.parity.diagnosis.findings import Finding
 from ir2onnx.parity.diagnosis.fp16 import Fp16Check
-from ir2onnx.parity.diagnosis.nans import first_nan
 from ir2onnx.parity.html_report import html_page
 from ir2onnx.parity.junit_report import errors_to_junit, junit_xml
 from ir2onnx.parity.models import Model
 from ir2onnx.parity.report import Result, RunResult
 from ir2onnx.parity.request import Request
-from ir2onnx.parity.runs import Run, sampled_runs
+from ir2onnx.parity.runs import Run
+from ir2onnx.parity.sampled_runs import sampled_runs
 from ir2onnx.parity.tolerances import FP32
 from ir2onnx.progress import Progress, silent
 from ir2onnx.sessions.feeds import zero_states
@@ -63,6 +63,8 @@ def _check(request: Request, diagnostics: Diagnostics, progress: Progress) -> Re
 
 @dataclass
 class _Check:
+    """One check of a model that is loaded and ready to run."""
+
     request: Request
     source: OpenSource
     runner: Runner
@@ -106,7 +108,7 @@ class _Check:
                 nan_origin = first_nan(run, self.model, request.provider)
         if request.model and not result.finding:
             result.finding = self._changed_contents()
-        result.problems = self._vacuous(result)
+        result.problems = self._nothing_compared(result)
         if nan_origin and result.problems:
             result.finding = nan_origin
         elif nan_origin:
@@ -115,7 +117,7 @@ class _Check:
         self._warn_of_unused_limits(result)
         if request.html and plotted:
             self.progress("tracing")
-            result.steps = trace(plotted, self.model, isolated=False, provider=request.provider)
+            result.points = trace(plotted, self.model, isolated=False, provider=request.provider)
         return result
 
     def _check_interface(self) -> None:
@@ -170,9 +172,9 @@ class _Check:
         self.progress("looking for the cause")
         request = self.request
         with TemporaryDirectory(prefix="ir2onnx-", ignore_cleanup_errors=True) as scratch:
-            inquiry = Inquiry(judge, self.model, request.build, request.provider, Path(scratch))
+            diagnosis = Diagnosis(judge, self.model, request.build, request.provider, Path(scratch))
             try:
-                return inquiry.finding(is_given=request.model is not None)
+                return diagnosis.finding(is_given=request.model is not None)
             except SourceError as error:
                 reason = error.diagnostics[0].message
                 return Finding("unknown", f"the search for the cause stopped: {reason}")
@@ -186,7 +188,7 @@ class _Check:
         return weights.change(is_ours, self.diagnostics)
 
     def _warn_of_unused_limits(self, result: Result) -> None:
-        """A limit without a name leaves integers exact, which may not be what the user meant."""
+        """Warn that a tolerance without a name leaves integers exact, where that matters."""
         found = [output for run in result.runs for output in run.outputs]
         exact = [output for output in found if output.is_discrete]
         names = [output.name for output in exact if output.problem or len(exact) == len(found)]
@@ -198,16 +200,16 @@ class _Check:
                         hint=f"write {flag} {name}={number:g} to apply it there",
                     )
 
-    def _vacuous(self, result: Result) -> list[Diagnostic]:
-        """A check that could not have failed proves nothing."""
+    def _nothing_compared(self, result: Result) -> list[Diagnostic]:
+        """Return errors for a check that could not have failed, and so proves nothing."""
         if not result.ok:
             return []
         found = [output for run in result.runs for output in run.outputs]
         compared = {output.name for output in found if output.difference.compared}
         odd = {o.name: None for o in found if o.difference.nan + o.difference.inf}
         hint = "give --inputs, and weights, for which the outputs are numbers"
-        if hollow := [name for name in odd if name not in compared]:
-            message = f"every value of {names_text(hollow)} is NaN or infinite, on both sides"
+        if never_finite := [name for name in odd if name not in compared]:
+            message = f"every value of {names_text(never_finite)} is NaN or infinite, on both sides"
             return [Diagnostic("error", message, hint=hint)]
         if compared:
             return []

@@ -1,4 +1,4 @@
-"""Passes or fails the outputs of one run."""
+"""Decides whether the outputs of one run pass."""
 
 from __future__ import annotations
 
@@ -15,10 +15,10 @@ from ir2onnx.parity.metrics import (
     Output,
     distance,
     is_text,
+    magnitudes,
     measure,
     norm,
     scale_error,
-    sizes,
 )
 from ir2onnx.parity.models import Model
 from ir2onnx.parity.parts import weak_parts
@@ -37,13 +37,17 @@ from ir2onnx.parity.tolerances import (
 from irsource.arrays import Array
 
 # A recording was computed in fp32 if the interpreter meets all but this share of its values.
-_STRAYS = 0.01
+_OUTLIER_SHARE = 0.01
 _LARGEST_GAIN = 0.02
 
 
 @dataclass(frozen=True)
 class Comparison:
-    """`by_rounding` marks an output beyond its default tolerance, yet within rounding's reach."""
+    """The verdict on one output.
+
+    `by_rounding` marks an output that misses its default tolerance by no more than rounding
+    explains. `worst` is the error and the limit of the value that uses most of its limit.
+    """
 
     name: str
     problem: str | None
@@ -56,7 +60,11 @@ class Comparison:
 
 @dataclass(frozen=True)
 class Judge:
-    """`least` is the precision of what is expected, which bounds that of the comparison."""
+    """Compares outputs with what one run should give.
+
+    `least` is the precision of the expected values, and the comparison is never finer than that.
+    `same_ties` gives the interpreter's outputs when it breaks near ties as the model does.
+    """
 
     run: Run
     limits: Limits
@@ -84,7 +92,7 @@ class Judge:
         want = self.run.wanted[name]
         if got is None:
             return Comparison(name, "the model has no such output", Difference(), Tolerance())
-        if problem := self._unlike_types(got, want):
+        if problem := self._type_problem(got, want):
             return Comparison(name, problem, Difference(), Tolerance())
         if self.run.recorded is not None and got.size == want.size == 1:
             want = want.reshape(got.shape)  # Core ML returns a scalar with the shape [1].
@@ -99,22 +107,22 @@ class Judge:
     ) -> Comparison:
         """Check the parts of an output too, and excuse what rounding alone explains."""
         got, want, exact = output.got, output.want, output.exact
-        parts = weak_parts(got, want, precision.floor, got if exact is None else exact)
+        parts = weak_parts(got, want, precision.floor_snr, got if exact is None else exact)
         if exact is None:
-            damage = parts[0].describe(precision.floor) if parts else None
+            damage = parts[0].describe(precision.floor_snr) if parts else None
             return replace(found, problem=found.problem or damage)
-        if not found.problem and (factor := _misscaled(got, want, exact)):
+        if not found.problem and (factor := _gain_problem(got, want, exact)):
             return replace(found, problem=factor)
         if not (found.problem or parts):
             return found
         excused = replace(found, problem=None, by_rounding=bool(found.problem))
         if self._differs_by_ties(output, exact, precision):
             return excused
-        rounding = self.run.rounding(precision)
+        rounding = self.run.perturbed_runs(precision)
         if found.problem and not rounding.explains(output, exact):
             return found
         if damaged := rounding.unexplained(parts, output, exact):
-            return replace(found, problem=damaged[0].describe(precision.floor))
+            return replace(found, problem=damaged[0].describe(precision.floor_snr))
         return excused
 
     def _differs_by_ties(self, output: Output, exact: Array, precision: Precision) -> bool:
@@ -125,8 +133,8 @@ class Judge:
         replayed = output.aligned(self.same_ties().get(name))
         return replayed is not None and agrees(name, output.got, replayed, precision)
 
-    def _unlike_types(self, got: Array, want: Array) -> str | None:
-        """Core ML records integers and booleans as floats."""
+    def _type_problem(self, got: Array, want: Array) -> str | None:
+        """Say how the element types differ. Core ML's recordings hold integers as floats."""
         both_floats = got.dtype.kind == want.dtype.kind == "f"
         if is_text(got) == is_text(want) and (
             got.dtype == want.dtype or both_floats or is_text(got) or self.run.recorded is not None
@@ -151,11 +159,11 @@ def _measured(output: Output, tolerance: Tolerance) -> Comparison:
     )
 
 
-def _misscaled(got: Array, want: Array, exact: Array) -> str | None:
-    """The bar for int8 is wide enough to hide a recording that is off by a factor."""
+def _gain_problem(got: Array, want: Array, exact: Array) -> str | None:
+    """Detect a recording that is off by a factor, which the wide tolerance of int8 would hide."""
     if want is exact or exact.shape != want.shape or want.size < 16 or is_text(want):
         return None
-    error, size = norm(distance(exact, want)), norm(sizes(want))
+    error, size = norm(distance(exact, want)), norm(magnitudes(want))
     drift = min(scale_error(exact, want), scale_error(got, want))
     if drift > max(_LARGEST_GAIN * size, 0.9 * error):
         return f"the recorded values are off by a factor, of about {drift / size:.0%}"
@@ -163,7 +171,10 @@ def _misscaled(got: Array, want: Array, exact: Array) -> str | None:
 
 
 def recorded_precision(run: Run) -> Precision:
-    """A source that computes in fp16 was probably recorded so, unless the values say otherwise."""
+    """Estimate the precision in which the expected outputs were recorded.
+
+    A source that computes in fp16 was probably recorded so, unless the values say otherwise.
+    """
     program = run.source.program
     types = [port.dtype for port in program.interface.inputs]
     types += [stored.weight.dtype for stored in program.stored_weights()]
@@ -172,7 +183,7 @@ def recorded_precision(run: Run) -> Precision:
         return FP16 if has_half else FP32
     pairs = [(run.exact[name], want) for name, want in run.wanted.items() if name in run.exact]
     if all(
-        elementwise(exact, want).outside(exact, want).sum() <= _STRAYS * want.size
+        elementwise(exact, want).outside(exact, want).sum() <= _OUTLIER_SHARE * want.size
         for exact, want in pairs
         if exact.shape == want.shape
     ):
@@ -181,7 +192,7 @@ def recorded_precision(run: Run) -> Precision:
 
 
 def _rounds_to_half(run: Run, exact: Mapping[str, Array]) -> bool:
-    rounded = run.again(None, true_half=True)
+    rounded = run.reinterpret(None, true_half=True)
     return any(
         rounded[name].shape != array.shape or distance(rounded[name], array).any()
         for name, array in exact.items()

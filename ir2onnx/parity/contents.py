@@ -17,7 +17,7 @@ from ir2onnx.conversion import compile_source
 from ir2onnx.formatting import counted
 from ir2onnx.metadata import describe_port
 from ir2onnx.parity.diagnosis.findings import Finding
-from ir2onnx.parity.diagnosis.model_diff import HINT, first_use, spelling
+from ir2onnx.parity.diagnosis.model_diff import HINT, first_use, node_signature
 from ir2onnx.parity.metrics import is_text
 from ir2onnx.parity.models import Model
 from ir2onnx.parity.tolerances import elementwise
@@ -39,7 +39,7 @@ _RTOL = 2.0**-10
 
 
 def metadata_change(source: Interface, model: Interface) -> Finding | None:
-    """`model` is read from a file's metadata. Descriptions and notes may differ."""
+    """Find a fact, other than a description, in which the metadata differs from the source."""
     for subject, got, want in _facts(source, model):
         if got != want:
             message = f"{subject} is {got!r:.80} in the model's metadata, but {want!r:.80}"
@@ -65,7 +65,7 @@ def _facts(source: Interface, model: Interface) -> Iterator[tuple[str, Any, Any]
 
 
 class _Conversion:
-    """A new conversion that is not written. Its weights are loaded one at a time."""
+    """A new conversion that is not written to disk. Its weights are loaded one at a time."""
 
     def __init__(self, source: OpenSource, options: CompileOptions) -> None:
         compiled = compile_source(source, options, Diagnostics())
@@ -79,9 +79,9 @@ class _Conversion:
 
 
 class WeightCheck:
-    """`options` would make the model again, as far as is known.
+    """Compares the weights of a given model with those of a new conversion with `options`.
 
-    If that gives the same nodes, every constant must agree. A model from other flags or another
+    If that has the same nodes, every constant must agree. A model from other flags or another
     release is compared where a weight has a source name, or is nearly a copy of a new one.
     """
 
@@ -100,7 +100,7 @@ class WeightCheck:
         return _Conversion(self._source, CompileOptions(optimize=False, precision="source"))
 
     def change(self, is_ours: bool, diagnostics: Diagnostics) -> Finding | None:
-        """Only in a model that `is_ours` does a name without `~` stand for a source tensor."""
+        """Find a changed weight. Only if the model `is_ours` is a name without `~` the source's."""
         try:
             return self._change(is_ours, diagnostics)
         except SourceError as error:
@@ -113,7 +113,7 @@ class WeightCheck:
         large = [name for name, found in tensors.items() if math.prod(found.dims) >= _WEIGHT_SIZE]
         if not (is_ours or large):
             return None
-        is_alike = _spellings(self._model.graph) == _spellings(self._usual.graph)
+        is_alike = _node_signatures(self._model.graph) == _node_signatures(self._usual.graph)
         unmatched = 0
         for name in tensors if is_alike else large:
             got = self._model.weight(name)
@@ -138,7 +138,7 @@ class WeightCheck:
         yield self._literal
 
     def _counterpart(self, source_name: str | None, got: Array) -> Array | None:
-        """The weight of that name, else an equal one, else the one that `got` was edited from."""
+        """Return the weight of that name, else an equal one, else the one that was edited."""
         nearest, best = None, _COPY_SHARE
         sample = _sample(got)
         for conversion in self._conversions():
@@ -166,12 +166,12 @@ class WeightCheck:
         return Finding("model", message, first_use(name, self._model, sites), HINT, weight=named)
 
 
-def _spellings(graph: onnx.GraphProto) -> Sequence[object]:
-    return [spelling(node) for node in graph.node]
+def _node_signatures(graph: onnx.GraphProto) -> Sequence[object]:
+    return [node_signature(node) for node in graph.node]
 
 
 def _sample(array: Array) -> Array:
-    """The same scattered places in any array of this size."""
+    """Return values from scattered places, which are the same in any array of this size."""
     places = np.random.default_rng(0).integers(0, array.size, _SAMPLE)
     return np.asarray(array[np.unravel_index(places, array.shape)])
 

@@ -1,11 +1,11 @@
-"""A check as one HTML page that loads nothing and runs no script."""
+"""Writes a check as one HTML page that loads nothing and runs no script."""
 
 from __future__ import annotations
 
 import html
 from collections.abc import Iterable, Sequence
 
-from ir2onnx.parity.diagnosis.divergence import Step
+from ir2onnx.parity.diagnosis.divergence import TracedValue
 from ir2onnx.parity.report import COLUMNS, Result, RunResult, cells
 from irsource.errors import printable
 from irsource.frontend import Site
@@ -47,7 +47,7 @@ def html_page(result: Result) -> str:
         f'<h1 class="{"good" if result.ok else "bad"}">{_text(result.headline)}</h1>',
         f"<p>{_text(subject)}</p>",
         f"<pre>{causes}</pre>" if causes else "",
-        _trace(result.steps, result.finding.site if result.finding else None),
+        _trace(result.points, result.finding.site if result.finding else None),
         *map(_run, result.runs),
         "</html>\n",
     ]
@@ -77,25 +77,25 @@ def _run(run: RunResult) -> str:
     return f"<h2>{_text(run.title)}</h2>{body}"
 
 
-def _trace(steps: Sequence[Step], fault: Site | None) -> str:
-    if not steps:
+def _trace(points: Sequence[TracedValue], fault: Site | None) -> str:
+    if not points:
         return ""
     # Fusion may have removed the faulty value; the next one that is left then stands for it.
-    later = (i for i, s in enumerate(steps) if fault and s.site.span.start >= fault.span.start)
-    marked = next((i for i, step in enumerate(steps) if step.site == fault), next(later, None))
+    later = (i for i, s in enumerate(points) if fault and s.site.span.start >= fault.span.start)
+    marked = next((i for i, point in enumerate(points) if point.site == fault), next(later, None))
     rows = []
-    for index, step in enumerate(steps):
-        span = step.site.span
+    for index, point in enumerate(points):
+        span = point.site.span
         line, _ = span.source.line_window(span.line, span.column + _LINE_WIDTH // 2, _LINE_WIDTH)
         # Focus scrolls the faulty line into view without a script.
         marks = ' class="fault" tabindex="-1" autofocus' if index == marked else ""
-        facts = _cells([str(span.line), step.site.name, f"{step.snr_db:.1f}"])
+        facts = _cells([str(span.line), point.site.name, f"{point.snr_db:.1f}"])
         rows.append(f'<tr id="v{index}"{marks}>{facts}<td><code>{_text(line.strip())}</code></tr>')
     return (
         "<h2>Error along the network</h2>"
         "<p>Each point is a value that both the source and the model have. Higher is worse. "
         "Click a point to see its line.</p>"
-        f'<div class="trace">{_plot(steps, marked)}'
+        f'<div class="trace">{_plot(points, marked)}'
         f"{_table(('line', 'value', 'SNR dB', 'source'), rows)}</div>"
     )
 
@@ -105,21 +105,21 @@ def _height(snr_db: float) -> float:
     return round(_TOP + share * (_HEIGHT - _TOP - _BOTTOM), 1)
 
 
-def _plot(steps: Sequence[Step], marked: int | None) -> str:
-    pitch = (_WIDTH - _LEFT) / len(steps)
-    points = [(round(_LEFT + (i + 0.5) * pitch, 1), _height(s.snr_db)) for i, s in enumerate(steps)]
+def _plot(points: Sequence[TracedValue], marked: int | None) -> str:
+    pitch = (_WIDTH - _LEFT) / len(points)
+    dots = [(round(_LEFT + (i + 0.5) * pitch, 1), _height(s.snr_db)) for i, s in enumerate(points)]
     parts = [
         f'<line x1="{_LEFT}" x2="{_WIDTH}" y1="{_height(level)}" y2="{_height(level)}"/>'
         f'<text x="{_LEFT - 6}" y="{_height(level) + 4}" text-anchor="end">{level} dB</text>'
         for level in range(0, _BEST_DB + 1, _GRID_DB)
     ]
-    for edge, anchor, step in (_LEFT, "start", steps[0]), (_WIDTH, "end", steps[-1]):
+    for edge, anchor, point in (_LEFT, "start", points[0]), (_WIDTH, "end", points[-1]):
         place = f'x="{edge}" y="{_HEIGHT - 12}" text-anchor="{anchor}"'
-        parts.append(f"<text {place}>line {step.site.span.line}</text>")
-    parts.append(f'<polyline points="{" ".join(f"{x},{y}" for x, y in points)}"/>')
-    for index, (step, (x, y)) in enumerate(zip(steps, points, strict=True)):
+        parts.append(f"<text {place}>line {point.site.span.line}</text>")
+    parts.append(f'<polyline points="{" ".join(f"{x},{y}" for x, y in dots)}"/>')
+    for index, (point, (x, y)) in enumerate(zip(points, dots, strict=True)):
         look = 'r="6" class="fault"' if index == marked else 'r="3"'
-        title = _text(f"{step.site.name}, line {step.site.span.line}: {step.snr_db:.1f} dB")
+        title = _text(f"{point.site.name}, line {point.site.span.line}: {point.snr_db:.1f} dB")
         dot = f'<circle cx="{x}" cy="{y}" {look}><title>{title}</title></circle>'
         parts.append(f'<a href="#v{index}">{dot}</a>')
     label = 'role="img" aria-label="SNR of each value, in the order of the source"'

@@ -1,4 +1,4 @@
-"""A check as JUnit XML: one test case for each output of each run, and one for the whole."""
+"""Writes a check as JUnit XML: a test case for each output of each run, and one for the whole."""
 
 from __future__ import annotations
 

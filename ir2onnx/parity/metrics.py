@@ -1,4 +1,4 @@
-"""How far one array is from another."""
+"""Measures how far one array is from another."""
 
 from __future__ import annotations
 
@@ -15,9 +15,10 @@ _CROPPED_FROM = 1 << 20
 
 @dataclass(frozen=True)
 class Difference:
-    """`compared` counts the expected values that are finite. Errors cover those alone.
+    """The errors of one output, and its counts of NaNs and infinities.
 
-    The SNR is minus infinity where a NaN or an infinity is on one side only.
+    `compared` counts the expected values that are finite, and the errors cover those alone. The SNR
+    is minus infinity where a NaN or an infinity is on one side only.
     """
 
     compared: int = 0
@@ -77,7 +78,11 @@ def is_text(array: Array) -> bool:
 
 
 def distance(got: Array, want: Array) -> Array:
-    """Flat. Like NaNs and infinities are 0 apart; unlike ones, and unlike texts, infinitely."""
+    """Return the absolute error of each value, flattened.
+
+    It is 0 where both sides have a NaN or the same infinity. It is infinite where only one side
+    does, and where two texts differ.
+    """
     got, want = got.ravel(), want.ravel()
     if is_text(got) or is_text(want):
         return np.where(got.astype(str) == want.astype(str), 0.0, np.inf)
@@ -92,8 +97,8 @@ def distance(got: Array, want: Array) -> Array:
     return apart
 
 
-def sizes(array: Array) -> Array:
-    """Flat absolute values, with 0 for what is not a finite number."""
+def magnitudes(array: Array) -> Array:
+    """Return the absolute values, flattened, with 0 for anything but a finite number."""
     if is_text(array):
         return np.zeros(array.size)
     found: Array = np.abs(array.ravel(), dtype=np.float64)
@@ -101,7 +106,7 @@ def sizes(array: Array) -> Array:
     return found
 
 
-def typical_size(values: Array) -> float:
+def typical_magnitude(values: Array) -> float:
     """Return the mean of these absolute values, leaving out zeros and masks."""
     values = values[values > 0]
     ordinary = values[values < -MASK_LEVEL]  # Masks say nothing of the size of the others.
@@ -110,7 +115,7 @@ def typical_size(values: Array) -> float:
 
 
 def norm(values: Array) -> float:
-    """Of values that are not negative, and whose squares may overflow."""
+    """Return the Euclidean norm of non-negative values, whose squares may overflow."""
     peak = float(values.max(initial=0))
     return peak * float(np.linalg.norm(values / peak)) if 0 < peak < math.inf else peak
 
@@ -124,33 +129,33 @@ def decibels(signal: float, noise: float) -> float:
 def snr(got: Array, want: Array) -> float:
     if got.shape != want.shape:
         return -math.inf
-    return decibels(norm(sizes(want)), norm(distance(got, want)))
+    return decibels(norm(magnitudes(want)), norm(distance(got, want)))
 
 
 def _finite_pairs(got: Array, want: Array) -> tuple[Array, Array]:
-    """The signed errors and the expected values, where both sides are finite."""
+    """Return the signed errors and the expected values, where both sides are finite."""
     kept = np.isfinite(got) & np.isfinite(want)
     return np.subtract(got[kept], want[kept], dtype=np.float64), want[kept].astype(np.float64)
 
 
 def scale_error(got: Array, want: Array) -> float:
-    """The norm of the part of the error that a wrong factor would explain."""
+    """Return the norm of the part of the error that a wrong factor would explain."""
     error, signal = _finite_pairs(got, want)
     size = norm(np.abs(signal))
     return abs(float(error @ (signal / size))) if size else 0.0
 
 
 def offset_error(got: Array, want: Array) -> float:
-    """The norm of the part of the error that an added constant would explain."""
+    """Return the norm of the part of the error that an added constant would explain."""
     error, _ = _finite_pairs(got, want)
     return abs(float(error.sum())) / math.sqrt(error.size or 1)
 
 
 def measure(got: Array, want: Array) -> Difference:
-    """The two have the same shape."""
-    apart, scale = distance(got, want), sizes(want)
-    nan, inf = _odd_counts(got)
-    expected_nan, expected_inf = _odd_counts(want)
+    """Measure the difference between two arrays of the same shape."""
+    apart, scale = distance(got, want), magnitudes(want)
+    nan, inf = _nan_and_inf_counts(got)
+    expected_nan, expected_inf = _nan_and_inf_counts(want)
     finite = np.isfinite(apart)
     with np.errstate(over="ignore"):
         relative = np.divide(apart, scale, out=np.zeros_like(apart), where=finite & (scale > 0))
@@ -166,7 +171,7 @@ def measure(got: Array, want: Array) -> Difference:
     )
 
 
-def _odd_counts(array: Array) -> tuple[int, int]:
+def _nan_and_inf_counts(array: Array) -> tuple[int, int]:
     if array.dtype.kind != "f":
         return 0, 0
     return int(np.isnan(array).sum()), int(np.isinf(array).sum())

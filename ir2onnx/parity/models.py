@@ -1,4 +1,4 @@
-"""An ONNX file, seen in the source's terms, and run with its inner values exposed."""
+"""Reads an ONNX file in the source's terms, and runs it with its inner values exposed."""
 
 from __future__ import annotations
 
@@ -35,11 +35,11 @@ _EXACT = {
 _QUANTIZERS = {"QLinearConv", "QLinearMatMul", "QuantizeLinear"}
 _FATAL_ONLY = 4
 # The source rounds each `code * scale` to fp16, and MatMulNBits does not: about 73 dB a layer.
-PACKED_FP32 = Precision("fp32", noise=2.0**-13, min_snr=50, floor=35, step_snr=60)
+PACKED_FP32 = Precision("fp32", noise=2.0**-13, min_snr=50, floor_snr=35, operator_snr=60)
 
 
 def source_name(node: NodeProto) -> str | None:
-    """Nodes are named VALUE:LINE after the statement they come from."""
+    """Return the source value that a node helps to compute. Nodes are named VALUE:LINE."""
     found = _NODE_NAME.fullmatch(node.name)
     return found[1] if found else None
 
@@ -52,6 +52,8 @@ def _quantizes(node: NodeProto) -> bool:
 
 
 class Model:
+    """An ONNX file whose weights stay on disk."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
         self.graph = load_graph(path)
@@ -94,13 +96,15 @@ class Model:
     def precision(self) -> Precision:
         """What the graph computes in, whatever its inputs, outputs and weights are stored as."""
         if any(map(_quantizes, self._arithmetic)):
-            return replace(INT8, codes=frozenset(filter(self._holds_codes, self.outputs)))
+            return replace(
+                INT8, quantized_outputs=frozenset(filter(self._is_quantizer_output, self.outputs))
+            )
         if self.computes_in_fp16:
             return FP16
         return PACKED_FP32 if any(map(self._has_half_scales, self._arithmetic)) else FP32
 
-    def _holds_codes(self, name: str) -> bool:
-        """Whether the value is what a quantizer gave, but for its shape, type and limits."""
+    def _is_quantizer_output(self, name: str) -> bool:
+        """Whether the value comes from a quantiser, apart from reshapes, casts and clips."""
         node = self.producers.get(name)
         while node and node.op_type in (*_EXACT, "BitwiseXor", "Clip", "MaxPool"):
             node = self.producers.get(node.input[0])
@@ -116,7 +120,10 @@ class Model:
         return any(tensor.data_type == TensorProto.FLOAT16 for tensor in stored)
 
     def half_values(self, names: set[str], assumed: Callable[[], set[str]]) -> set[str]:
-        """Which of these source values it computes in fp16; `assumed` if its nodes do not say."""
+        """Return which of these source values the model computes in fp16.
+
+        If its nodes have no source names, `assumed` gives the answer.
+        """
         is_half = {
             source_name(node): not self._halves.isdisjoint(node.output)
             for node in self.graph.node
@@ -135,7 +142,7 @@ class Model:
         return numpy_helper.to_array(tensor, str(native_path(self.path.parent)))
 
     def upstream(self, name: str, stops: Collection[str] = ()) -> Iterator[NodeProto]:
-        """The nodes that compute a value from `stops`, the last one first."""
+        """Yield the nodes that compute a value from `stops`, the last one first."""
         wanted = {name}
         for node in reversed(self.graph.node):
             if not wanted.isdisjoint(node.output):
@@ -181,7 +188,7 @@ class Model:
 def _run_split(
     session: onnxruntime.InferenceSession, feeds: Mapping[str, Array], split: Sequence[SplitState]
 ) -> dict[str, Array]:
-    """In place, as a session runs it. Each state comes back whole."""
+    """Run a model with split states in place, as a session does, and join each state again."""
     parts = [part for state in split for part in state.parts]
     in_place = [part.input for part in parts if part.in_place]
     engine = InPlaceEngine(session, [part.input for part in parts], in_place)

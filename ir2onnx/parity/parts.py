@@ -13,7 +13,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ir2onnx.parity.metrics import decibels, distance, sizes, typical_size
+from ir2onnx.parity.metrics import decibels, distance, magnitudes, typical_magnitude
 from irsource.arrays import Array
 
 # With fewer values than this, a part may be near zero by chance, and its SNR says little.
@@ -56,10 +56,10 @@ def weak_parts(got: Array, want: Array, min_snr: float, witness: Array | None = 
     """
     if got.dtype.kind != "f" or got.shape != want.shape:
         return []
-    signal, error = sizes(want), distance(got, want)
+    signal, error = magnitudes(want), distance(got, want)
     if witness is not None and witness is not want and witness.shape == want.shape:
-        signal = np.maximum(signal, sizes(witness))
-    negligible = _NEGLIGIBLE * max(typical_size(signal), _LEAST_TYPICAL)
+        signal = np.maximum(signal, magnitudes(witness))
+    negligible = _NEGLIGIBLE * max(typical_magnitude(signal), _LEAST_TYPICAL)
     if error.max(initial=0) <= negligible:
         return []
     with np.errstate(over="ignore"):

@@ -10,7 +10,7 @@ from typing import Any
 from ir2onnx.error_handling import place_of
 from ir2onnx.formatting import counted, shape_text, table
 from ir2onnx.parity.compare import Comparison
-from ir2onnx.parity.diagnosis.divergence import Step
+from ir2onnx.parity.diagnosis.divergence import TracedValue
 from ir2onnx.parity.diagnosis.findings import Finding
 from ir2onnx.results import ParityReport
 from irsource.errors import Diagnostic, printable, render_all
@@ -21,7 +21,7 @@ COLUMNS = ("output", "SNR dB", "worst error", "limit", "NaN", "inf", "result")
 
 @dataclass(frozen=True)
 class RunResult:
-    """`problem` is set if the model could not be run."""
+    """The verdicts on the outputs of one run. `problem` is set if the model could not be run."""
 
     label: str
     shapes: dict[str, tuple[int, ...]]
@@ -45,7 +45,10 @@ class RunResult:
 
 @dataclass
 class Result:
-    """`problems` are reasons why the check proves nothing. `steps` are for the plot."""
+    """Everything that a check found.
+
+    `problems` are reasons why the check proves nothing. `points` are for the HTML page's plot.
+    """
 
     source: str
     model: str | None
@@ -56,7 +59,7 @@ class Result:
     unchecked: list[Site] = field(default_factory=list)
     problems: list[Diagnostic] = field(default_factory=list)
     finding: Finding | None = None
-    steps: list[Step] = field(default_factory=list)
+    points: list[TracedValue] = field(default_factory=list)
     decisions: Sequence[Any] = ()
 
     @property
@@ -72,7 +75,7 @@ class Result:
         )
 
     def causes(self) -> str:
-        """Each reason for a failure, with its place and a next step."""
+        """Return each reason for a failure, with its place and a next step."""
         causes = list(self.problems)
         if found := self.finding:
             span = found.site.span if found.site else None

@@ -30,6 +30,8 @@ def as_arrays(value: object, name: str) -> Arrays:
 
 @dataclass(frozen=True)
 class Request:
+    """The arguments of one check."""
+
     source: Path
     model: Path | None
     settings: Settings
@@ -56,12 +58,12 @@ class Request:
 
     @property
     def files(self) -> list[Path]:
-        """What is read, besides the source."""
+        """The files that the check reads, besides the source."""
         given = [self.model, self.model and data_path(self.model), self.inputs, self.expected]
         return [p for p in given if isinstance(p, Path)] + [*map(Path, self.input_files.values())]
 
     def completed(self) -> Request:
-        """A given model says how it was converted, so those flags need not be repeated."""
+        """Add the options that a given model records, so that its flags need not be repeated."""
         if self.model is None:
             return self
         recorded = read_info(self.model).options or {}
@@ -71,7 +73,7 @@ class Request:
         return self
 
     def feeds(self, ports: Sequence[Port], diagnostics: Diagnostics) -> dict[str, Array] | None:
-        """None asks for samples."""
+        """Return the inputs that the user gave, or None if samples are to be used."""
         if isinstance(self.inputs, Mapping):
             return checked_feeds(ports, self.inputs)
         if self.inputs or self.input_files:

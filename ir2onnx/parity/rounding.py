@@ -1,7 +1,8 @@
-"""Asks the interpreter how far rounding alone can move an output.
+"""Measures how far rounding alone can move an output.
 
-A deep network amplifies rounding, and an argmax, a threshold or a quantiser turns it into a jump.
-Neither is a fault. So the interpreter runs again with each value nudged by a rounding error.
+A deep network amplifies rounding errors, and an argmax, a threshold or a quantiser turns one into a
+jump. Neither is a fault. So the interpreter runs again with a rounding error added to each value,
+and the model is compared with these perturbed runs.
 """
 
 from __future__ import annotations
@@ -17,10 +18,10 @@ from ir2onnx.parity.metrics import (
     Output,
     distance,
     is_text,
+    magnitudes,
     norm,
     offset_error,
     scale_error,
-    sizes,
     snr,
 )
 from ir2onnx.parity.parts import Part
@@ -50,11 +51,13 @@ STATE_OPS = {"coreml_update_state", "read_state", "slice_update"}
 _CHUNK = 1 << 15  # Stays in the cache.
 
 
-def nudged(array: Array, noise: float, multiplier: int, spares_halves: bool = True) -> Array:
+def perturbed(
+    array: Array, noise: float, multiplier: int, keeps_short_values: bool = True
+) -> Array:
     """Return the array with each value moved up or down by the relative error `noise`.
 
-    Equal values stay equal. Whole numbers stay exact, and with `spares_halves` so does any value
-    that has few significant bits, such as a weight that was widened from fp16.
+    Equal values stay equal, and whole numbers stay exact. With `keeps_short_values`, so does any
+    value that has few significant bits, such as a weight that was widened from fp16.
     """
     if array.dtype != np.float32:
         return array
@@ -64,14 +67,14 @@ def nudged(array: Array, noise: float, multiplier: int, spares_halves: bool = Tr
         chunk = flat[start : start + _CHUNK]
         bits = chunk.view(np.uint32)
         signs = (bits * np.uint32(multiplier)).view(np.int32) >> 31 | 1
-        signs *= bits.astype(np.uint8) != 0 if spares_halves else chunk != np.floor(chunk)
+        signs *= bits.astype(np.uint8) != 0 if keeps_short_values else chunk != np.floor(chunk)
         with np.errstate(over="ignore"):
             chunk *= 1 + signs.astype(np.float32) * noise
     return result
 
 
-def stepped(array: Array, random: np.random.Generator) -> Array:
-    """Integers with one in eight moved by a step. The least and greatest, often limits, stay."""
+def off_by_one(array: Array, random: np.random.Generator) -> Array:
+    """Move one integer in eight by 1. The least and the greatest, often clipped, stay."""
     if array.dtype.kind not in "iu" or not array.size:
         return array
     draws = random.integers(0, 16, array.shape, np.int8)
@@ -79,8 +82,8 @@ def stepped(array: Array, random: np.random.Generator) -> Array:
     return np.asarray(array + (is_free & (draws == 0)) - (is_free & (draws == 1)), array.dtype)
 
 
-class Rounding:
-    """The outputs of the nudged runs, each computed when it is first needed."""
+class PerturbedRuns:
+    """The perturbed runs for one set of inputs, each computed when it is first needed."""
 
     def __init__(
         self, source: OpenSource, feeds: Mapping[str, Array], precision: Precision, cost: int
@@ -93,7 +96,7 @@ class Rounding:
         self._runs: dict[tuple[float, int], dict[str, Array]] = {}
 
     def explains(self, output: Output, exact: Array) -> bool:
-        """Whether `got` is as near to `want` as the nudged outputs are to the `exact` one."""
+        """Whether the model's error is no more than perturbation does to the `exact` output."""
         got, want = output.got, output.want
         tolerance = elementwise(got, want, max(_WIDER_THAN_NOISE * self._precision.noise, RTOL))
         others = self._versions(output)
@@ -104,7 +107,7 @@ class Rounding:
         # Jumps are rare events. Where most values jump, the output means nothing.
         may_be_jumps = 0 < unexplained.sum() <= max(2, got.size // 10)
         for count, other in enumerate(others, 1):
-            # A jump is explained only if some nudged run makes the very same one.
+            # A jump is explained only if some perturbed run makes the very same one.
             unexplained &= tolerance.outside(got, other) | ~tolerance.outside(other, exact)
             if may_be_jumps and not unexplained.any():
                 return True
@@ -140,12 +143,12 @@ class Rounding:
         return parts
 
     def _is_near(self, part: Part, got: Array, want: Array) -> bool:
-        return snr(part.of(got), part.of(want)) >= self._precision.floor
+        return snr(part.of(got), part.of(want)) >= self._precision.floor_snr
 
     def _is_as_noisy(self, got: Array, want: Array, other: Array, exact: Array) -> bool:
-        if snr(got, want) < self._precision.floor:
+        if snr(got, want) < self._precision.floor_snr:
             return False
-        error, noise = _beyond_type(got, want), _beyond_type(other, exact)
+        error, noise = _absolute_part(got, want), _absolute_part(other, exact)
         return bool(
             np.isfinite(noise).all()
             and norm(error) <= _MARGIN * norm(noise)
@@ -164,21 +167,22 @@ class Rounding:
                     yield other
 
     def _run(self, noise: float, multiplier: int) -> dict[str, Array]:
-        nudge = partial(nudged, noise=noise, multiplier=multiplier)
+        perturb = partial(perturbed, noise=noise, multiplier=multiplier)
         is_int8 = self._precision.name == INT8.name
         feeds = {
-            name: nudge(array, spares_halves=not is_int8) for name, array in self._feeds.items()
+            name: perturb(array, keeps_short_values=not is_int8)
+            for name, array in self._feeds.items()
         }
-        steps = np.random.default_rng([multiplier, noise > 0])
+        random = np.random.default_rng([multiplier, noise > 0])
 
         def observe(site: Site, array: Array) -> Array:
             if site.op in STATE_OPS or site.op.startswith("constexpr_"):
                 return array
             if is_int8 and site.op in _RESCALING:
-                return stepped(array, steps)
-            return nudge(array)
+                return off_by_one(array, random)
+            return perturb(array)
 
-        with suppress(SourceError):  # A nudged size or index may be out of range.
+        with suppress(SourceError):  # A perturbed size or index may be out of range.
             return self._source.interpret(feeds, Diagnostics(), observe=observe)
         return {}
 
@@ -193,19 +197,19 @@ def _is_within_noise(error: Array, noise: Array) -> bool:
 
 
 def _is_as_unbiased(got: Array, want: Array, other: Array, exact: Array) -> bool:
-    """Noise of a given size hardly scales or shifts many values together, as a wrong scale does."""
+    """Whether the error scales or shifts the output as a whole no more than the noise does."""
     if is_text(got):
         return True
     noise = distance(other, exact)
     chance = _SIGMAS * norm(noise) / math.sqrt(int(np.count_nonzero(noise)) or 1)
-    allowed = chance + (elementwise(got, want).rtol or 0) * norm(sizes(want))
+    allowed = chance + (elementwise(got, want).rtol or 0) * norm(magnitudes(want))
     return all(
         part(got, want) <= _MARGIN * part(other, exact) + allowed
         for part in (scale_error, offset_error)
     )
 
 
-def _beyond_type(got: Array, want: Array) -> Array:
-    """The errors, less their relative part, in which large values would drown the others."""
-    relative = (elementwise(got, want).rtol or 0) * sizes(want)
+def _absolute_part(got: Array, want: Array) -> Array:
+    """Return the errors less their relative tolerance, so that large values do not dominate."""
+    relative = (elementwise(got, want).rtol or 0) * magnitudes(want)
     return np.asarray(np.maximum(distance(got, want) - relative, 0))

@@ -48,7 +48,7 @@ def outputs_with_same_ties(
 
     try:
         values = model.run(run.feeds, names, provider, optimized)
-        return run.again(observe)
+        return run.reinterpret(observe)
     except SourceError:
         return {}
 

@@ -1,4 +1,4 @@
-"""What counts as equal: the user's limits, or defaults that follow the precision."""
+"""Says what counts as equal: the user's tolerances, or defaults that follow the precision."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from numbers import Real
 import numpy as np
 
 from ir2onnx.options import EVERY_OUTPUT, Limit, flag_of
-from ir2onnx.parity.metrics import distance, sizes, snr, typical_size
+from ir2onnx.parity.metrics import distance, magnitudes, snr, typical_magnitude
 from ir2onnx.parity.parts import weak_parts
 from irsource.arrays import Array
 from irsource.errors import SourceError, suggest
@@ -20,28 +20,30 @@ RTOL = 1e-4
 
 @dataclass(frozen=True)
 class Precision:
-    """`noise` is the relative error that one operator may add, and `min_snr` the default bar.
+    """The default tolerances for one kind of arithmetic.
 
-    Below `floor`, no error is put down to rounding. Below `step_snr`, one operator is at fault.
-    `codes` names the outputs that an integer kernel has rounded, which may be one step off.
+    `noise` is the relative error that one operator may add, and `min_snr` what an output needs.
+    Below `floor_snr`, rounding excuses no whole output, and a part of one is suspect. Below
+    `operator_snr`, a single operator is at fault. `quantized_outputs` are those that an integer
+    kernel has rounded, which may be off by 1.
     """
 
     name: str
     noise: float
     min_snr: float | None
-    floor: float
-    step_snr: float
-    codes: frozenset[str] = frozenset()
+    floor_snr: float
+    operator_snr: float
+    quantized_outputs: frozenset[str] = frozenset()
 
 
-FP32 = Precision("fp32", noise=2.0**-21, min_snr=None, floor=20, step_snr=80)
-FP16 = Precision("fp16", noise=2.0**-11, min_snr=40, floor=25, step_snr=45)
-INT8 = Precision("int8", noise=2.0**-7, min_snr=20, floor=10, step_snr=20)
+FP32 = Precision("fp32", noise=2.0**-21, min_snr=None, floor_snr=20, operator_snr=80)
+FP16 = Precision("fp16", noise=2.0**-11, min_snr=40, floor_snr=25, operator_snr=45)
+INT8 = Precision("int8", noise=2.0**-7, min_snr=20, floor_snr=10, operator_snr=20)
 
 
 @dataclass(frozen=True)
 class Tolerance:
-    """Each value within `atol + rtol * |expected|`, and the whole above `min_snr`, where set."""
+    """A limit of `atol + rtol * |expected|` on each error, and a least SNR, where they are set."""
 
     rtol: float | None = None
     atol: float | None = None
@@ -50,7 +52,7 @@ class Tolerance:
     def allowed(self, want: Array) -> Array:
         """Return the largest error that each of the flattened values may have."""
         with np.errstate(over="ignore"):
-            return (self.atol or 0) + (self.rtol or 0) * sizes(want)
+            return (self.atol or 0) + (self.rtol or 0) * magnitudes(want)
 
     def outside(self, got: Array, want: Array) -> Array:
         """Return which of the flattened values are too far off."""
@@ -77,17 +79,20 @@ class Tolerance:
 
 
 def elementwise(got: Array, want: Array, rtol: float = RTOL) -> Tolerance:
-    """Floats get `rtol` of themselves and of the typical value, and one step of their type."""
+    """Return the tolerance for each value. Integers and texts must be exact.
+
+    A float may be off by `rtol` of itself and of the typical value, and by its type's epsilon.
+    """
     if got.dtype.kind != "f":
         return Tolerance(0.0, 0.0)
     types = [np.finfo(array.dtype) for array in (got, want) if array.dtype.kind == "f"]
     coarsest = min(types, key=lambda found: found.bits)
-    atol = rtol * typical_size(sizes(want)) + float(coarsest.smallest_subnormal)
+    atol = rtol * typical_magnitude(magnitudes(want)) + float(coarsest.smallest_subnormal)
     return Tolerance(rtol + float(coarsest.eps), atol)
 
 
 def default_tolerance(name: str, got: Array, want: Array, precision: Precision) -> Tolerance:
-    if name in precision.codes:
+    if name in precision.quantized_outputs:
         return Tolerance(0.0, 1.0)
     if got.dtype.kind == "f" and precision.min_snr is not None:
         return Tolerance(min_snr=precision.min_snr)
@@ -101,13 +106,13 @@ def agrees(
     return (
         got.shape == want.shape
         and not default_tolerance(name, got, want, precision).problem(got, want)
-        and not weak_parts(got, want, precision.floor, witness)
+        and not weak_parts(got, want, precision.floor_snr, witness)
     )
 
 
 @dataclass(frozen=True)
 class Limits:
-    """What the user asked for: each a number, or numbers by output name."""
+    """The tolerances that the user set: each a number, or numbers by output name."""
 
     rtol: Limit = None
     atol: Limit = None
@@ -133,7 +138,7 @@ class Limits:
                     )
 
     def tolerance(self, name: str, got: Array, want: Array) -> Tolerance | None:
-        """None if the user set nothing for this output. A general limit leaves integers exact."""
+        """Return the user's tolerance for this output, if any. Unnamed ones are for floats."""
         general = EVERY_OUTPUT if got.dtype.kind == "f" else name
         found = [by.get(name, by.get(general)) for by in self._by_keyword().values()]
         rtol, atol, min_snr = (None if number is None else float(number) for number in found)
@@ -145,7 +150,7 @@ class Limits:
         )
 
     def general(self) -> list[tuple[str, float]]:
-        """The flags that were given without an output's name, and their values."""
+        """Return the flags that were given without an output's name, and their values."""
         given = self._by_keyword().items()
         return [(flag_of(keyword), by[EVERY_OUTPUT]) for keyword, by in given if EVERY_OUTPUT in by]
 

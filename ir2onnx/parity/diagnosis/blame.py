@@ -11,7 +11,7 @@ from ir2onnx.conversion import compile_source, metadata_of
 from ir2onnx.options import Provider
 from ir2onnx.parity.compare import Judge
 from ir2onnx.parity.diagnosis import model_diff
-from ir2onnx.parity.diagnosis.divergence import Step, first_fault, trace
+from ir2onnx.parity.diagnosis.divergence import TracedValue, first_fault, trace
 from ir2onnx.parity.diagnosis.findings import Blame, Finding
 from ir2onnx.parity.models import PACKED_FP32, Model, source_name
 from ir2onnx.parity.tolerances import FP32, INT8, Limits
@@ -25,8 +25,11 @@ _REPORT = "this is a bug in ir2onnx; please report it"
 _OTHER_RUNTIME = "try another version of onnxruntime, or --no-optimize"
 
 
-class Inquiry:
-    """`options` made the model, or would make it again. Trial conversions go into `scratch`."""
+class Diagnosis:
+    """The search for the cause of one failed run.
+
+    `options` made the model, or would make it again. Trial conversions go into `scratch`.
+    """
 
     def __init__(
         self, judge: Judge, model: Model, options: CompileOptions, provider: Provider, scratch: Path
@@ -39,7 +42,7 @@ class Inquiry:
         self._scratch = scratch
 
     def finding(self, is_given: bool) -> Finding:
-        """`is_given` says that the model is the user's file, not one that was just converted."""
+        """Find the cause. `is_given` says that the model is the user's own file."""
         if self._model.precision.name == FP32.name and self._passes(self._model):
             return self._runtime()
         try:
@@ -75,14 +78,14 @@ class Inquiry:
             return False
         return self._judge.with_ties_of(model, provider).accepts(outputs, model.precision)
 
-    def _steps(self, model: Model, isolated: bool, provider: Provider = "cpu") -> list[Step]:
+    def _trace(self, model: Model, isolated: bool, provider: Provider = "cpu") -> list[TracedValue]:
         return trace(self._run, model, isolated=isolated, provider=provider)
 
     def _runtime(self) -> Finding:
-        steps = [] if self._provider == "cpu" else self._steps(self._model, True, self._provider)
-        cause = "ONNX Runtime's optimiser" if not steps else f"the {self._provider} provider"
+        points = [] if self._provider == "cpu" else self._trace(self._model, True, self._provider)
+        cause = "ONNX Runtime's optimiser" if not points else f"the {self._provider} provider"
         return _at(
-            first_fault(steps, FP32),
+            first_fault(points, FP32),
             "runtime",
             f"{cause} is to blame: the same model passes on the CPU with the optimiser off",
             _OTHER_RUNTIME,
@@ -90,7 +93,7 @@ class Inquiry:
 
     def _in_provider(self, wide: Model) -> Finding:
         return _at(
-            first_fault(self._steps(wide, True, self._provider), FP32),
+            first_fault(self._trace(wide, True, self._provider), FP32),
             "runtime",
             f"the {self._provider} provider is to blame: even fp32 passes only on the CPU",
             _OTHER_RUNTIME,
@@ -100,8 +103,8 @@ class Inquiry:
         if self._run.exact is None:
             message = "even the literal translation differs from the recorded outputs"
             return Finding("unknown", message, hint="cut the graph with --outputs to narrow it")
-        steps = self._steps(literal, isolated=True)
-        fault = first_fault(steps, FP32)
+        points = self._trace(literal, isolated=True)
+        fault = first_fault(points, FP32)
         agrees = self._agrees_with_interpreter(literal)
         if agrees and self._run.recorded is not None:
             return self._rounded_scales() or Finding(
@@ -112,25 +115,25 @@ class Inquiry:
         if agrees:
             message = "the tolerance is tighter than the rounding of fp32 allows"
             return Finding("precision", message, hint="leave out --rtol, --atol and --min-snr")
-        if steps and not fault:
+        if points and not fault:
             return Finding(
                 "precision",
                 "each statement agrees with the interpreter when both get the same operands, "
                 "so the network amplifies rounding errors on these inputs",
-                hint="check it with real inputs and weights, or set the bar with --min-snr",
+                hint="check it with real inputs and weights, or set a tolerance with --min-snr",
             )
         return _at(fault, "lowering", "the lowering is to blame", _REPORT)
 
     def _rounded_scales(self) -> Finding | None:
-        """If Relay's text has cut a scale short, and moved steps can make such a difference."""
+        """Blame a scale that Relay's text has rounded, if that can make such a difference."""
         source = self._run.source
         site = source.frontend.rounded_scale(source.program)
         if site is None or not Judge(self._run, Limits()).accepts(self._run.exact or {}, INT8):
             return None
         return Finding(
             "source",
-            "the text is to blame: TVM printed its scales with six digits, which moves some "
-            "results by a step, and the recorded outputs differ by no more than that explains",
+            "the text is to blame: TVM printed its scales with six digits, which changes some "
+            "integers by 1, and the recorded outputs differ by no more than that explains",
             site,
             "convert the module's JSON (tvm.ir.save_json) if you have it, or allow for the "
             "difference with --min-snr or --atol",
@@ -144,11 +147,11 @@ class Inquiry:
             return False
 
     def _in_file(self, conversions: tuple[Model, Model] | None) -> Finding:
-        steps = self._steps(self._model, isolated=True)
-        fault = first_fault(steps, self._model.precision)
+        points = self._trace(self._model, isolated=True)
+        fault = first_fault(points, self._model.precision)
         suspects = list(self._model.graph.node)
         if fault:
-            sound = {step.value for step in steps[: steps.index(fault)]}
+            sound = {point.value for point in points[: points.index(fault)]}
             suspects = list(self._model.upstream(fault.value, sound))[::-1]
         sites = {site.name: site for site in self._run.source.program.sites()}
         sites |= {site.name: site for site in self._run.sites}
@@ -181,7 +184,7 @@ class Inquiry:
             subject = f"`{bad.site.name}`" if bad.site else "an output"
             message = f"{subject} is the first value to diverge; the pass `{bad.rule}` is to blame"
             return Finding("pass", message, bad.site, hint, rule=bad.rule)
-        fault = first_fault(self._steps(model, isolated=True), FP32)
+        fault = first_fault(self._trace(model, isolated=True), FP32)
         return _at(fault, "pass", "a pass for this target or opset is to blame", _REPORT)
 
     def _precision(self) -> Finding:
@@ -191,9 +194,9 @@ class Inquiry:
         if precision is PACKED_FP32:
             message = "the packed kernels are to blame: they do not round each weight to fp16"
             return Finding("precision", message, hint="convert with --expand-weights")
-        steps = self._steps(self._model, isolated=False, provider=self._provider)
-        worst = min(steps, key=lambda step: step.snr_db, default=None)
-        below = (step for step in steps if step.snr_db < (precision.min_snr or 0))
+        points = self._trace(self._model, isolated=False, provider=self._provider)
+        worst = min(points, key=lambda point: point.snr_db, default=None)
+        below = (point for point in points if point.snr_db < (precision.min_snr or 0))
         return _at(
             next(below, worst),
             "precision",
@@ -204,8 +207,8 @@ class Inquiry:
         )
 
 
-def _at(step: Step | None, blame: Blame, message: str, hint: str) -> Finding:
-    if step is None:
+def _at(point: TracedValue | None, blame: Blame, message: str, hint: str) -> Finding:
+    if point is None:
         return Finding(blame, message, hint=hint)
-    first = f"`{step.site.name}` ({step.site.op}) is the first value to diverge"
-    return Finding(blame, f"{first}, at {step.snr_db:.1f} dB; {message}", step.site, hint)
+    first = f"`{point.site.name}` ({point.site.op}) is the first value to diverge"
+    return Finding(blame, f"{first}, at {point.snr_db:.1f} dB; {message}", point.site, hint)

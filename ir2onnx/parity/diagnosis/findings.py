@@ -14,7 +14,7 @@ Blame = Literal[
 
 @dataclass(frozen=True)
 class Finding:
-    """`rule` is the rewrite that did the harm, and `weight` the tensor that was changed."""
+    """The cause of a failure, with the rewrite `rule` or the changed `weight` if there is one."""
 
     blame: Blame
     message: str

@@ -41,13 +41,13 @@ class Fp16Check:
         if run.exact is None:
             return None
         if not self._model.computes_in_fp16:
-            is_worth_it = run.extreme and not self._has_warned
-            if is_worth_it and (found := _first_harmful(judge, _source_halves(run), rounds=False)):
+            may_warn = run.exceeds_fp16 and not self._has_warned
+            if may_warn and (found := _first_harmful(judge, _source_halves(run), rounds=False)):
                 self._warn(f"{found[1]}, {_HARM}; this model computes it in fp32", found[0])
             return None
         names = {site.name for site in run.sites}
         halves = self._model.half_values(names, lambda: _source_halves(run))
-        if not halves or not _is_spoilt(judge, halves, {}, rounds=True):
+        if not halves or not _spoils_outputs(judge, halves, {}, rounds=True):
             return None
         if found := _first_harmful(judge, halves, rounds=False):
             return Finding("precision", f"{found[1]}, {_HARM}", found[0], _HINT)
@@ -63,6 +63,7 @@ class Fp16Check:
 
 
 def _source_halves(run: Run) -> set[str]:
+    """Return the names of the values that are fp16 in the source."""
     names = set()
 
     def observe(site: Site, array: Array) -> None:
@@ -70,28 +71,34 @@ def _source_halves(run: Run) -> set[str]:
             names.add(site.name)
 
     with suppress(SourceError):  # An overflow can become an index; the names before it will do.
-        run.again(observe, true_half=True)
+        run.reinterpret(observe, true_half=True)
     return names
 
 
 def _first_harmful(judge: Judge, halves: Collection[str], rounds: bool) -> tuple[Site, str] | None:
-    """Many values leave the range harmlessly: a mask, or the tail of a softmax."""
+    """Find by bisection the first value whose fp16 form does harm, and say what happens to it.
+
+    Many values leave the range harmlessly, such as a mask or the tail of a softmax.
+    """
     events: dict[Site, str] = {}
-    if not halves or not _is_spoilt(judge, halves, events, rounds) or not events:
+    if not halves or not _spoils_outputs(judge, halves, events, rounds) or not events:
         return None
     names = [site.name for site in events]
     index = bisect_left(
         range(len(names) - 1),
         True,
-        key=lambda last: _is_spoilt(judge, set(names[: last + 1]), {}, rounds),
+        key=lambda last: _spoils_outputs(judge, set(names[: last + 1]), {}, rounds),
     )
     return list(events.items())[index]
 
 
-def _is_spoilt(
+def _spoils_outputs(
     judge: Judge, halves: Collection[str], events: dict[Site, str], rounds: bool
 ) -> bool:
-    """Give `halves` the range of fp16, or its rounding too, and note in `events` what changes."""
+    """Whether the run fails once `halves` have the range of fp16, or its rounding too.
+
+    Each value that this changes is noted in `events`.
+    """
 
     def observe(site: Site, array: Array) -> Array | None:
         if site.name not in halves or array.dtype != np.float32:
@@ -110,6 +117,6 @@ def _is_spoilt(
         return np.where(large | small, array.astype(np.float16), array)
 
     try:
-        return not judge.accepts(judge.run.again(observe), FP16)
+        return not judge.accepts(judge.run.reinterpret(observe), FP16)
     except SourceError:
         return True

@@ -9,7 +9,7 @@ import numpy as np
 from onnx import NodeProto
 
 from ir2onnx.parity.diagnosis.findings import Finding
-from ir2onnx.parity.metrics import distance, is_text, sizes
+from ir2onnx.parity.metrics import distance, is_text, magnitudes
 from ir2onnx.parity.models import Model, source_name
 from irsource.arrays import Array
 from irsource.frontend import Site
@@ -24,13 +24,16 @@ def find_change(
     literal: Model,
     sites: Mapping[str, Site],
 ) -> Finding | None:
-    """`suspects` are nodes of `given`, in order. The other two models are new conversions."""
+    """Find the first of `suspects`, which are nodes of `given`, that a new conversion lacks.
+
+    A node also counts if one of its weights differs. `usual` and `literal` are the conversions.
+    """
     twin = max(usual, literal, key=lambda other: _shared_names(given, other))
     twins = {node.name: node for node in twin.graph.node}
     is_alike = _shared_names(given, twin) == len(given.graph.node) == len(twins)
     for node in suspects:
         site = sites.get(source_name(node) or "")
-        if is_alike and spelling(node) != spelling(twins[node.name]):
+        if is_alike and node_signature(node) != node_signature(twins[node.name]):
             message = f"the model's {node.op_type} node here is not what the source gives"
             return Finding("model", message, site, HINT)
         # Only source names mean the same in graphs that differ.
@@ -51,23 +54,23 @@ def _shared_names(given: Model, other: Model) -> int:
     return len({node.name for node in given.graph.node} & {node.name for node in other.graph.node})
 
 
-def spelling(node: NodeProto) -> tuple[object, ...]:
+def node_signature(node: NodeProto) -> tuple[object, ...]:
     return node.op_type, list(node.input), sorted(node.attribute, key=lambda found: found.name)
 
 
 def _changed(name: str, given: Model, other: Model) -> Array | None:
-    """Which elements differ, for a weight that both have in one shape."""
+    """Return which elements differ, for a weight that both models have in one shape."""
     if name not in given.initializers or name not in other.initializers:
         return None
     got, want = given.weight(name), other.weight(name)
     if got.shape != want.shape:
         return None
-    changed: Array = distance(got, want) > _narrowing(got, want)
+    changed: Array = distance(got, want) > _fp16_rounding_error(got, want)
     return changed.reshape(got.shape) if changed.any() else None
 
 
 def _origin(name: str, before: Array, changed: Array, literal: Model) -> str | None:
-    """The source's weight that passes have transposed or packed into the changed one."""
+    """Find the source's weight that passes have transposed or packed into the changed one."""
     if "~" not in name and name in literal.initializers:
         return name
     for piece in _pieces(before, changed):
@@ -75,13 +78,13 @@ def _origin(name: str, before: Array, changed: Array, literal: Model) -> str | N
         for other, tensor in literal.initializers.items():
             if math.prod(tensor.dims) == piece.size and not is_text(piece):
                 values = np.sort(literal.weight(other), None)
-                if (distance(ordered, values) <= _narrowing(ordered, values)).all():
+                if (distance(ordered, values) <= _fp16_rounding_error(ordered, values)).all():
                     return str(other)
     return None
 
 
 def _pieces(array: Array, changed: Array) -> Iterator[Array]:
-    """The whole, then each half or third of an axis that holds the first change."""
+    """Yield the array, then each half or third of an axis that holds the first change."""
     yield array
     first = np.unravel_index(changed.argmax(), changed.shape)
     for axis, size in enumerate(array.shape):
@@ -89,15 +92,15 @@ def _pieces(array: Array, changed: Array) -> Iterator[Array]:
             yield np.split(array, parts, axis)[first[axis] * parts // size]
 
 
-def _narrowing(got: Array, want: Array) -> Array | float:
+def _fp16_rounding_error(got: Array, want: Array) -> Array | float:
     if got.dtype != np.float16 or want.dtype == np.float16:
         return 0.0
     half = np.finfo(np.float16)
-    return np.asarray(float(half.eps) * sizes(want) + float(half.smallest_subnormal))
+    return np.asarray(float(half.eps) * magnitudes(want) + float(half.smallest_subnormal))
 
 
 def first_use(weight: str, model: Model, sites: Mapping[str, Site]) -> Site | None:
-    """The statement in which the weight, after any unpacking, meets the data."""
+    """Find the statement in which the weight, after any unpacking, meets the data."""
     derived = {weight}
     for node in model.graph.node:
         if not derived.isdisjoint(node.input):

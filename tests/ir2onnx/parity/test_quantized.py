@@ -18,7 +18,7 @@ def written(folder, body, **inputs):
     return path
 
 
-def test_an_integer_kernel_may_be_a_step_off_but_not_scaled(tmp_path):
+def test_an_integer_kernel_may_be_off_by_one_but_not_scaled(tmp_path):
     source = written(tmp_path, "qnn.add(%x, %y, 0.3f, 2, 0.4f, 9, 0.7f, 1)", x=X, y=Y)
     path, inputs = tmp_path / "model.onnx", {"x": X, "y": Y}
     ir2onnx.convert(source, path, quantize="int8")

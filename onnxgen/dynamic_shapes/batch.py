@@ -6,10 +6,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 
 from onnxgen.dynamic_shapes.axis_factors import AxisFactor, NotDynamic, Tracked
-from onnxgen.dynamic_shapes.axis_maps import AxisMap
 from onnxgen.dynamic_shapes.rebuild import Rebuilder
 from onnxgen.ir.dims import Dims
 from onnxgen.ir.graph import Graph, Node, Value
+from onnxgen.semantics.axes import AxisMap
 
 
 class Batch(Rebuilder):

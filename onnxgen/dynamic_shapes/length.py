@@ -24,12 +24,12 @@ from onnxgen.dynamic_shapes.axis_factors import (
     stride,
     whole_axis,
 )
-from onnxgen.dynamic_shapes.axis_maps import AxisMap
 from onnxgen.dynamic_shapes.padding import ANYTHING, ORDINARY, Fill, exactly
 from onnxgen.dynamic_shapes.rebuild import Rebuilder
 from onnxgen.ir.dims import Dim, product
 from onnxgen.ir.graph import Node, Value
 from onnxgen.semantics.accessors import pad_fill, pad_mode
+from onnxgen.semantics.axes import AxisMap
 from onnxgen.semantics.evaluation import small_contents
 from onnxgen.semantics.operators import ELEMENTWISE
 

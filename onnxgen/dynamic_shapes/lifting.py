@@ -5,18 +5,17 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 
 from onnxgen.building.builder import Builder
-from onnxgen.dynamic_shapes.axis_maps import AxisMap, axis_of, is_expansion
 from onnxgen.ir.dims import Dim
 from onnxgen.ir.dtypes import I64
 from onnxgen.ir.graph import Node, Value
-from onnxgen.semantics.accessors import integers, listed_axes, slices_of
-from onnxgen.semantics.operators import ELEMENTWISE, REDUCTIONS
+from onnxgen.semantics.accessors import integers
+from onnxgen.semantics.axes import AXES_INPUT, AxisMap, axis_of, is_expansion, named_axes
+from onnxgen.semantics.operators import ELEMENTWISE
 
 _AXIS_ATTRIBUTE = {
     *("ArgMax", "ArgMin", "Concat", "GatherElements", "Hardmax", "LayerNormalization"),
     *("LogSoftmax", "LpNormalization", "ScatterElements", "Softmax", "Split", "TopK"),
 }
-_AXES_INPUT = {**dict.fromkeys(REDUCTIONS, 1), "CumSum": 1, "Pad": 3, "Slice": 3}
 
 
 def lift(
@@ -43,10 +42,9 @@ def lift(
         inputs[1] = b.concat([b.sizes([size]), *filter(None, given[1:])], 0)
     elif op in _AXIS_ATTRIBUTE:
         attrs["axis"] = axis_of(node) + 1
-    elif op in _AXES_INPUT:
-        index = _AXES_INPUT[op]
-        listed = slices_of(node) if op == "Slice" else listed_axes(node, index)
-        shifted = [axis + 1 for axis in listed or ()]
+    elif op in AXES_INPUT:
+        index = AXES_INPUT[op]
+        shifted = [axis + 1 for axis in named_axes(node) or ()]
         inputs += [None] * (index + 1 - len(inputs))
         dtype = node[1].dtype if op == "Slice" else I64
         inputs[index] = b.constant(shifted[0] if op == "CumSum" else shifted, dtype)

@@ -21,11 +21,11 @@ from onnxgen.dynamic_shapes.axis_factors import (
     factorized,
     margins,
 )
-from onnxgen.dynamic_shapes.axis_maps import AxisMap, axis_map, is_expansion
 from onnxgen.dynamic_shapes.copying import Copier
 from onnxgen.ir.dims import Dim, Dims, exact_quotient
 from onnxgen.ir.graph import Graph, Node, Value
 from onnxgen.semantics.accessors import slices_of
+from onnxgen.semantics.axes import AxisMap, axis_map, is_expansion
 from onnxgen.semantics.operators import RESHAPES
 
 # How many nodes back `conform` looks for the constant or the broadcast that an axis came from.

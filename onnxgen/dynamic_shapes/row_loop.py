@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from onnxgen.dynamic_shapes.axis_factors import NotDynamic, Tracked
-from onnxgen.dynamic_shapes.axis_maps import axis_map
 from onnxgen.dynamic_shapes.rebuild import Rebuilder
 from onnxgen.ir.dims import is_symbol
 from onnxgen.ir.dtypes import BOOL, I64
 from onnxgen.ir.graph import Graph, Node, Value
+from onnxgen.semantics.axes import axis_map
 from onnxgen.semantics.operators import RESHAPES
 
 ROW_BY_ROW = "runs row by row in a loop"

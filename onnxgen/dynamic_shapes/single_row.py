@@ -10,13 +10,13 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property
 
 from onnxgen.dynamic_shapes.axis_factors import AxisFactor, NotDynamic, Tracked, after_reshape
-from onnxgen.dynamic_shapes.axis_maps import AxisMap, axis_map
 from onnxgen.dynamic_shapes.batch import Batch
 from onnxgen.dynamic_shapes.lifting import lift
 from onnxgen.dynamic_shapes.row_loop import RowLoop
 from onnxgen.ir.dims import Dims, is_symbol
 from onnxgen.ir.dtypes import BOOL, U8
 from onnxgen.ir.graph import Graph, Node, Value
+from onnxgen.semantics.axes import AxisMap, axis_map
 from onnxgen.semantics.operators import RANDOM_OPS, REDUCTIONS
 
 FRONT = AxisFactor(0, 1)

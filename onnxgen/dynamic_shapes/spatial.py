@@ -21,11 +21,11 @@ from onnxgen.dynamic_shapes.axis_factors import (
     stride,
     whole_axis,
 )
-from onnxgen.dynamic_shapes.axis_maps import AxisMap
 from onnxgen.dynamic_shapes.rebuild import Rebuilder
 from onnxgen.ir.dims import Dim, Dims
 from onnxgen.ir.graph import Graph, Node, Value
 from onnxgen.recipes.adaptive_pooling import ADAPTIVE_POOL
+from onnxgen.semantics.axes import AxisMap
 from onnxgen.semantics.evaluation import small_contents
 from onnxgen.semantics.operators import VIEWS
 

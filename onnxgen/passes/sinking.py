@@ -13,6 +13,7 @@ from onnxgen.ir.dims import Dim, Dims, exact_quotient, product
 from onnxgen.ir.graph import Node, Value
 from onnxgen.rewriting.rules import rule
 from onnxgen.semantics.accessors import reduced_axes
+from onnxgen.semantics.axes import named_axes
 from onnxgen.semantics.evaluation import items_of
 from onnxgen.semantics.operators import (
     ELEMENTWISE,
@@ -131,7 +132,7 @@ def sink_transpose_through_concat(b: Builder, node: Node) -> Value | None:
 def sink_transpose_through_slice_or_pad(b: Builder, node: Node) -> Value | None:
     """Slice or pad the corresponding axes before the Transpose."""
     transpose = _sinkable_transpose(node[0])
-    if transpose is None or not isinstance(count := node[1].size, int):
+    if transpose is None or (axes := named_axes(node)) is None:
         return None
     perm = transpose.attrs["perm"]
     if node.op == "Pad" and not node.optional(3):
@@ -140,9 +141,6 @@ def sink_transpose_through_slice_or_pad(b: Builder, node: Node) -> Value | None:
             return None
         pads = [pads[side + axis] for side in (0, len(perm)) for axis in _inverse(perm)]
         return b.transpose(b.Pad(transpose[0], pads, node.optional(2), **node.attrs), perm)
-    axes = items_of(node[3]) if node.optional(3) else list(range(count))
-    if axes is None:
-        return None
     moved = [perm[axis] for axis in axes]
     result = b.op(
         node.op, transpose[0], node[1], node.optional(2), moved, node.optional(4), **node.attrs

@@ -18,8 +18,10 @@ from onnxgen.ir.graph import FUSED, Value
 from onnxgen.recipes import pooling
 from onnxgen.recipes.broadcasting import along
 from onnxgen.recipes.windows import Window
+from onnxgen.semantics.axes import axis_rule, global_pool_axes
 
 ADAPTIVE_POOL = f"{FUSED}AdaptivePool"
+axis_rule(ADAPTIVE_POOL)(global_pool_axes)
 
 
 def adaptive_pool(

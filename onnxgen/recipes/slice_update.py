@@ -14,6 +14,7 @@ from onnxgen.ir.dims import Dim
 from onnxgen.ir.dtypes import I64
 from onnxgen.ir.graph import FUSED, Node, Value
 from onnxgen.recipes.slicing import Bounds, Entry, slice_axes, vector
+from onnxgen.semantics.axes import AxisMap, axis_rule
 from onnxgen.semantics.evaluation import small_contents
 from onnxgen.semantics.operators import RESHAPES
 
@@ -45,6 +46,14 @@ def written_bounds(node: Node) -> list[Bounds]:
     """The slice that a SLICE_UPDATE node writes."""
     ends = [_entry(value) for value in node.operands[2:]]
     return list(map(Bounds, ends[::2], ends[1::2], node.attrs["steps"]))
+
+
+@axis_rule(SLICE_UPDATE)
+def _axes(node: Node) -> AxisMap:
+    """Only an axis that is written to its end, whatever its size, can change."""
+    cuts = enumerate(written_bounds(node))
+    labels = [axis if cut == Bounds() else None for axis, cut in cuts]
+    return AxisMap({0: labels, 1: labels}, [labels])
 
 
 def _entry(value: Value) -> Entry:

@@ -6,9 +6,6 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from onnxgen.ir.graph import Node
-from onnxgen.recipes.adaptive_pooling import ADAPTIVE_POOL
-from onnxgen.recipes.slice_update import SLICE_UPDATE, written_bounds
-from onnxgen.recipes.slicing import Bounds
 from onnxgen.semantics.accessors import integers, listed_axes, pad_amounts, slices_of
 from onnxgen.semantics.evaluation import small_contents
 from onnxgen.semantics.operators import BROADCASTING, REDUCTIONS, UNARY
@@ -36,13 +33,17 @@ class AxisMap:
 
 Rule = Callable[[Node], AxisMap | None]
 _RULES: dict[str, Rule] = {}
+# By operator, the input that lists the axes on which it works.
+AXES_INPUT = {**dict.fromkeys(REDUCTIONS, 1), "CumSum": 1, "Pad": 3, "Slice": 3}
 
 
 def axis_map(node: Node) -> AxisMap | None:
     return _RULES[node.op](node) if node.op in _RULES else None
 
 
-def _rule(*ops: str) -> Callable[[Rule], Rule]:
+def axis_rule(*ops: str) -> Callable[[Rule], Rule]:
+    """Register the map of these operators. A pseudo-op does so where it is defined."""
+
     def register(function: Rule) -> Rule:
         _RULES.update(dict.fromkeys(ops, function))
         return function
@@ -53,6 +54,11 @@ def _rule(*ops: str) -> Callable[[Rule], Rule]:
 def axis_of(node: Node) -> int:
     default = 0 if node.op.startswith(("Arg", "Gather", "Scatter", "Split")) else -1
     return node[0].axis(node.attrs.get("axis", default))
+
+
+def named_axes(node: Node) -> list[int] | None:
+    """The axes that the input in `AXES_INPUT` lists, or its default; None if they are unknown."""
+    return listed_axes(node, AXES_INPUT[node.op], node[1].shape[0] if node.op == "Slice" else None)
 
 
 def _same(node: Node, crossed: Iterable[int] = ()) -> AxisMap:
@@ -66,17 +72,17 @@ def _broadcasting(node: Node, indices: Sequence[int]) -> AxisMap:
     return AxisMap(inputs, [range(rank)], broadcast=indices[node.op == "PRelu" :])
 
 
-@_rule(*UNARY)
+@axis_rule(*UNARY)
 def _unary(node: Node) -> AxisMap:
     return _same(node)
 
 
-@_rule(*BROADCASTING)
+@axis_rule(*BROADCASTING)
 def _elementwise(node: Node) -> AxisMap:
     return _broadcasting(node, range(len(node.inputs)))
 
 
-@_rule("ConstantOfShape")
+@axis_rule("ConstantOfShape")
 def _filled(node: Node) -> AxisMap:
     return _broadcasting(node, [])
 
@@ -87,7 +93,7 @@ def is_expansion(node: Node) -> bool:
     return node.op == "Expand" or (pairs is not None and all(old in (1, new) for old, new in pairs))
 
 
-@_rule("Expand", "Tile")
+@axis_rule("Expand", "Tile")
 def _repeat(node: Node) -> AxisMap | None:
     if is_expansion(node):
         return _broadcasting(node, [0])
@@ -95,49 +101,49 @@ def _repeat(node: Node) -> AxisMap | None:
     return None if counts is None else _same(node, (i for i, n in enumerate(counts) if n != 1))
 
 
-@_rule("Transpose")
+@axis_rule("Transpose")
 def _transpose(node: Node) -> AxisMap:
     return AxisMap({0: range(node[0].rank)}, [node.attrs["perm"]])
 
 
-@_rule("QuantizeLinear", "DequantizeLinear")
+@axis_rule("QuantizeLinear", "DequantizeLinear")
 def _quantize(node: Node) -> AxisMap | None:
     if node[1].size == 1:
         return _same(node)
     return _same(node, [node[0].axis(node.attrs.get("axis", 1))]) if node[1].rank == 1 else None
 
 
-@_rule("Softmax", "LogSoftmax", "Hardmax", "LpNormalization", "TopK", "Split")
+@axis_rule("Softmax", "LogSoftmax", "Hardmax", "LpNormalization", "TopK", "Split")
 def _along_axis(node: Node) -> AxisMap:
     return _same(node, [axis_of(node)])
 
 
-@_rule("LayerNormalization")
+@axis_rule("LayerNormalization")
 def _layer_norm(node: Node) -> AxisMap:
     widest = max(value.rank for value in node.operands[1:])
     return _same(node, range(min(axis_of(node), node[0].rank - widest), node[0].rank))
 
 
-@_rule("CumSum")
+@axis_rule("CumSum")
 def _cumulative(node: Node) -> AxisMap | None:
-    axes = listed_axes(node, 1)
+    axes = named_axes(node)
     return None if axes is None else _same(node, axes)
 
 
-@_rule("Trilu")
+@axis_rule("Trilu")
 def _triangle(node: Node) -> AxisMap:
     return _same(node, [node[0].rank - 2, node[0].rank - 1])
 
 
-@_rule("DFT")
+@axis_rule("DFT")
 def _fourier(node: Node) -> AxisMap | None:
     axes = listed_axes(node, 2) if node.optional(2) else [node[0].rank - 2]
     return None if axes is None else _same(node, [*axes, node[0].rank - 1])
 
 
-@_rule(*REDUCTIONS, "ArgMax", "ArgMin")
+@axis_rule(*REDUCTIONS, "ArgMax", "ArgMin")
 def _reduction(node: Node) -> AxisMap | None:
-    axes = listed_axes(node, 1) if node.op in REDUCTIONS else [axis_of(node)]
+    axes = named_axes(node) if node.op in REDUCTIONS else [axis_of(node)]
     if not axes:
         return None
     labels = range(node[0].rank)
@@ -146,7 +152,7 @@ def _reduction(node: Node) -> AxisMap | None:
     return AxisMap({0: labels}, [kept], axes)
 
 
-@_rule("Concat")
+@axis_rule("Concat")
 def _concat(node: Node) -> AxisMap:
     """Only the last part may change its size along the axis, as the others would move it."""
     axis, labels = axis_of(node), range(node[0].rank)
@@ -155,7 +161,7 @@ def _concat(node: Node) -> AxisMap:
     return AxisMap(inputs | {len(node.inputs) - 1: labels}, [labels], [axis])
 
 
-@_rule("Slice")
+@axis_rule("Slice")
 def _slice(node: Node) -> AxisMap | None:
     if (slices := slices_of(node)) is None:
         return None
@@ -163,22 +169,14 @@ def _slice(node: Node) -> AxisMap | None:
     return _same(node, (a for a, part in slices.items() if part.step != 1 or before[a] != after[a]))
 
 
-@_rule(SLICE_UPDATE)
-def _slice_update(node: Node) -> AxisMap:
-    """Only an axis that is written to its end, whatever its size, can change."""
-    cuts = enumerate(written_bounds(node))
-    labels = [axis if cut == Bounds() else None for axis, cut in cuts]
-    return AxisMap({0: labels, 1: labels}, [labels])
-
-
-@_rule("Pad")
+@axis_rule("Pad")
 def _pad(node: Node) -> AxisMap | None:
     if (amounts := pad_amounts(node)) is None:
         return None
     return _same(node, (axis for axis, pair in enumerate(amounts) if pair != (0, 0)))
 
 
-@_rule("Resize")
+@axis_rule("Resize")
 def _resize(node: Node) -> AxisMap | None:
     x, scales = node[0], small_contents(node.optional(2))
     if node.optional(1) or (scales is None and not node.optional(3)):
@@ -188,7 +186,7 @@ def _resize(node: Node) -> AxisMap | None:
     return _same(node, [*scaled, *(a for a in axes if x.dims[a] != node.output.dims[a])])
 
 
-@_rule("MatMul", "MatMulInteger")
+@axis_rule("MatMul", "MatMulInteger")
 def _matmul(node: Node) -> AxisMap | None:
     (a, b, *zero_points), rank = node.operands, node.output.rank
     if any(value.size != 1 for value in zero_points[:1]):  # One for each row of `a`.
@@ -201,37 +199,37 @@ def _matmul(node: Node) -> AxisMap | None:
     return AxisMap(inputs, [[*range(leading), *rows, *columns]], crossed, broadcast=(0, 1))
 
 
-@_rule("Conv", "ConvInteger", "ConvTranspose", "DepthToSpace", "SpaceToDepth")
-@_rule("InstanceNormalization")
+@axis_rule("Conv", "ConvInteger", "ConvTranspose", "DepthToSpace", "SpaceToDepth")
+@axis_rule("InstanceNormalization")
 def _convolution(node: Node) -> AxisMap:
     labels = [0, None, *range(2, node[0].rank)]
     return AxisMap({0: labels}, [labels], range(2, node[0].rank))
 
 
-@_rule("MaxPool", "AveragePool", "LpPool")
+@axis_rule("MaxPool", "AveragePool", "LpPool")
 def _pool(node: Node) -> AxisMap | None:
     """MaxPool's second result holds indices into the whole batch."""
     return _same(node, range(2, node[0].rank)) if len(node.outputs) == 1 else None
 
 
-@_rule("GlobalAveragePool", "GlobalMaxPool", "GlobalLpPool", ADAPTIVE_POOL)
-def _global_pool(node: Node) -> AxisMap:
+@axis_rule("GlobalAveragePool", "GlobalMaxPool", "GlobalLpPool")
+def global_pool_axes(node: Node) -> AxisMap:
     rank = node[0].rank
     return AxisMap({0: range(rank)}, [[0, 1, *[None] * (rank - 2)]], range(2, rank))
 
 
-@_rule("BatchNormalization", "LRN")
+@axis_rule("BatchNormalization", "LRN")
 def _per_channel(node: Node) -> AxisMap | None:
     return None if node.attrs.get("training_mode") else _same(node, [1])
 
 
-@_rule("GridSample")
+@axis_rule("GridSample")
 def _grid_sample(node: Node) -> AxisMap:
     labels = [0, *[None] * (node[0].rank - 1)]
     return AxisMap({0: labels, 1: labels}, [labels])
 
 
-@_rule("RNN", "GRU", "LSTM")
+@axis_rule("RNN", "GRU", "LSTM")
 def _recurrent(node: Node) -> AxisMap | None:
     if node.attrs.get("layout"):
         return None
@@ -243,7 +241,7 @@ def _recurrent(node: Node) -> AxisMap | None:
     return AxisMap(given, outputs[: len(node.outputs)], [time])
 
 
-@_rule("Gather")
+@axis_rule("Gather")
 def _gather(node: Node) -> AxisMap:
     axis, rank = axis_of(node), node[0].rank
     indices = range(rank, rank + node[1].rank)
@@ -251,7 +249,7 @@ def _gather(node: Node) -> AxisMap:
     return AxisMap({0: range(rank), 1: indices}, [result], [axis])
 
 
-@_rule("GatherElements", "ScatterElements")
+@axis_rule("GatherElements", "ScatterElements")
 def _by_element(node: Node) -> AxisMap:
     """The indices may be smaller than the data along any axis."""
     axis, data, indices = axis_of(node), node[0].dims, node[1].dims
@@ -262,7 +260,7 @@ def _by_element(node: Node) -> AxisMap:
     return AxisMap({0: shared, 1: own}, [own])
 
 
-@_rule("GatherND", "ScatterND")
+@axis_rule("GatherND", "ScatterND")
 def _by_coordinates(node: Node) -> AxisMap | None:
     rank, depth, batch = node[0].rank, node[1].dims[-1], node.attrs.get("batch_dims", 0)
     if not isinstance(depth, int):

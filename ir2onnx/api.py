@@ -52,7 +52,7 @@ def load(
     **options: Unpack[Keywords],
 ) -> Session:
     """A callable model. A source is converted first, by default for the provider's target."""
-    from ir2onnx.sessions.functions import open_functions
+    from ir2onnx.opening import open_functions
     from ir2onnx.sessions.session import Session
 
     with python_call() as diagnostics, ExitStack() as cleanup:

@@ -13,9 +13,10 @@ from typing import Any
 from ir2onnx.benchmark.memory import peak_memory
 from ir2onnx.benchmark.profile import profile_lines
 from ir2onnx.benchmark.timing import spread_of, time_in_turns
+from ir2onnx.opening import converted_runner
 from ir2onnx.options import SessionOptions, Settings
 from ir2onnx.progress import Progress
-from ir2onnx.sessions.runner import Runner, converted_runner
+from ir2onnx.sessions.runner import Runner
 from irsource.arrays import Array
 from irsource.errors import Diagnostics
 

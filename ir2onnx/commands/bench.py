@@ -42,7 +42,7 @@ def bench(
     """
     from ir2onnx.benchmark.measure import measure
     from ir2onnx.inputs.files import inputs_for
-    from ir2onnx.sessions.runner import open_runner
+    from ir2onnx.opening import open_runner
 
     options = SessionOptions(provider, threads, spinning=False)
     with open_runner(source, settings, options, reporter.diagnostics, reporter.progress) as runner:

@@ -43,8 +43,8 @@ def run(
     from ir2onnx.commands.array_summary import describe_array, top_labels
     from ir2onnx.commands.save_picture import FORMATS, save_picture
     from ir2onnx.inputs.files import inputs_for
+    from ir2onnx.opening import open_runner
     from ir2onnx.output_files import check_output, save_npz
-    from ir2onnx.sessions.runner import open_runner
 
     diagnostics, options = reporter.diagnostics, SessionOptions(provider, threads)
     with open_runner(source, settings, options, diagnostics, reporter.progress) as runner:

@@ -9,6 +9,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from ir2onnx.formatting import names_text
+from ir2onnx.opening import converted_runner
 from ir2onnx.options import SessionOptions
 from ir2onnx.output_files import check_output, replacing
 from ir2onnx.parity.compare import Judge, recorded_precision
@@ -27,7 +28,7 @@ from ir2onnx.parity.sampled_runs import sampled_runs
 from ir2onnx.parity.tolerances import FP32
 from ir2onnx.progress import Progress, silent
 from ir2onnx.sessions.feeds import zero_states
-from ir2onnx.sessions.runner import Runner, converted_runner, onnx_runner
+from ir2onnx.sessions.runner import Runner, onnx_runner
 from ir2onnx.sources.frontends import OpenSource, open_source
 from irsource.errors import Diagnostic, Diagnostics, SourceError
 

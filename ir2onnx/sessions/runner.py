@@ -2,24 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ir2onnx.metadata import ModelInfo, read_metadata
-from ir2onnx.options import SessionOptions, Settings
-from ir2onnx.progress import Progress, silent
+from ir2onnx.options import SessionOptions
 from ir2onnx.sessions.data_file_check import check_loaded_pair, check_pair
 from ir2onnx.sessions.engine import Engine, HostEngine
-from ir2onnx.sessions.feeds import checked_feeds, filled, with_static_shapes, zero_states
-from ir2onnx.sources.frontends import OpenSource, read_located
-from ir2onnx.sources.locate import locate
+from ir2onnx.sessions.feeds import checked_feeds, filled, zero_states
+from ir2onnx.sources.frontends import OpenSource
 from irsource.arrays import Array
 from irsource.errors import Diagnostics, SourceError
 from irsource.frontend import Interface, Port, state_output
@@ -27,7 +23,6 @@ from irsource.split_states import SplitState, join_arrays, split_arrays
 
 if TYPE_CHECKING:
     from ir2onnx.sessions.providers import Started
-    from onnxgen.options import CompileOptions
 
 
 @dataclass
@@ -164,57 +159,3 @@ def started_runner(started: Started, info: ModelInfo) -> Runner:
         siblings=info.siblings,
         group=info.group,
     )
-
-
-@contextmanager
-def converted_runner(
-    source: OpenSource,
-    build: CompileOptions,
-    options: SessionOptions,
-    diagnostics: Diagnostics,
-    progress: Progress = silent,
-) -> Iterator[Runner]:
-    """Convert into a temporary folder, which stays while ONNX Runtime maps the weights in it."""
-    from ir2onnx.conversion import convert_source
-    from ir2onnx.sessions.providers import require_provider
-
-    require_provider(options.provider)
-    with TemporaryDirectory(prefix="ir2onnx-", ignore_cleanup_errors=True) as scratch:
-        model = Path(scratch, "model.onnx")
-        conversion = convert_source(source, build, model, diagnostics, progress, sync=False)
-        progress("loading")
-        runner = onnx_runner(model, options, diagnostics, source)
-        runner.decisions = conversion.decisions
-        try:
-            yield runner
-        finally:
-            # Windows cannot delete a file that a session still maps.
-            del runner.engine
-
-
-@contextmanager
-def open_runner(
-    path: Path,
-    settings: Settings,
-    options: SessionOptions,
-    diagnostics: Diagnostics,
-    progress: Progress = silent,
-) -> Iterator[Runner]:
-    """`path` is a source or an ONNX file."""
-    with ExitStack() as cleanup:
-        progress("reading")
-        located = locate(path, cleanup)
-        if located.format == "onnx" and options.provider != "reference":
-            settings.refuse_for_onnx(path)
-            runner = onnx_runner(located.path, options, diagnostics)
-            runner.interface = with_static_shapes(runner.interface, settings.read.input_shape)
-            yield runner
-            return
-        source = read_located(path, located, settings.read_options(), diagnostics)
-        if options.provider == "reference":
-            yield reference_runner(source, true_half=settings.true_half(diagnostics))
-        else:
-            build = settings.compile_options(options.provider)
-            yield cleanup.enter_context(
-                converted_runner(source, build, options, diagnostics, progress)
-            )

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Unpack
 
 from ir2onnx.error_handling import python_call
 from ir2onnx.options import (
+    ConvertKeywords,
     InspectKeywords,
     Keywords,
     Limit,
@@ -29,7 +30,7 @@ if TYPE_CHECKING:
 def convert(
     source: PathLike,
     output: PathLike | None = None,
-    **options: Unpack[Keywords],
+    **options: Unpack[ConvertKeywords],
 ) -> onnx.ModelProto:
     """Convert a Core ML model or a Relay text. The keywords are the flags of `ir2onnx convert`.
 
@@ -39,7 +40,7 @@ def convert(
     from ir2onnx.conversion import converted_model
 
     with python_call() as diagnostics:
-        settings = Settings.of(options)
+        settings = Settings.of(options, ConvertKeywords)
         path = None if output is None else as_path(output, "output")
         return converted_model(as_path(source, "source"), path, settings, diagnostics)
 
@@ -49,7 +50,7 @@ def load(
     provider: Provider = "cpu",
     *,
     threads: int | None = None,
-    **options: Unpack[Keywords],
+    **options: Unpack[ConvertKeywords],
 ) -> Session:
     """A callable model. A source is converted first, by default for the provider's target."""
     from ir2onnx.opening import open_functions
@@ -57,7 +58,7 @@ def load(
 
     with python_call() as diagnostics, ExitStack() as cleanup:
         path, running = as_path(source_or_onnx, "source_or_onnx"), SessionOptions(provider, threads)
-        settings = Settings.of(options)
+        settings = Settings.of(options, ConvertKeywords)
         functions = cleanup.enter_context(open_functions(path, settings, running, diagnostics))
         return Session(functions, cleanup.pop_all())
 

@@ -27,6 +27,7 @@ from irsource.gc_tuning import rare_collections
 from irsource.paths import NOT_UTF8, native_path
 from onnxgen.analysis.input_sizes import equal_input_sizes
 from onnxgen.building.builder import Builder
+from onnxgen.calibration.samples import Samples
 from onnxgen.compiler import Compiled, compile_graph
 from onnxgen.options import CompileOptions
 from onnxgen.output import data_file
@@ -53,6 +54,7 @@ class Conversion:
     sizes: list[dict[str, Any]]
     fusions: dict[str, int]
     weights: dict[str, int]
+    accuracy: dict[str, Any] | None
     hints: list[str]
     runtime: dict[str, Any]
     decisions: list[dict[str, Any]]
@@ -72,11 +74,26 @@ def compile_source(
         builder = Builder(diagnostics)
         builder.input_sizes = equal
         outputs = source.lower(builder)
+    samples = _calibration_samples(source, options, diagnostics, progress)
     progress("optimising")
-    compiled = compile_graph(builder, outputs, options)
+    compiled = compile_graph(builder, outputs, options, samples)
     warn_of_quantize(compiled, options, diagnostics)
     _add_defaults(compiled.model.graph, source.interface.inputs)
     return compiled
+
+
+def _calibration_samples(
+    source: OpenSource, options: CompileOptions, diagnostics: Diagnostics, progress: Progress
+) -> Samples | None:
+    if options.calibrate is None or not options.is_lossy:
+        return None
+    # Only these conversions need ONNX Runtime, which is slow to import.
+    from ir2onnx.calibration.reading import read_samples
+    from ir2onnx.calibration.running import RuntimeSamples
+
+    ports = source.interface.inputs
+    samples = read_samples(options.calibrate, ports, diagnostics, progress)
+    return RuntimeSamples(samples, ports, progress)
 
 
 def _add_defaults(graph: onnx.GraphProto, ports: Sequence[Port]) -> None:
@@ -103,6 +120,7 @@ def metadata_of(
         random_weights=source.has_random_weights,
         split=compiled.split_states,
         siblings=siblings,
+        accuracy=asdict(compiled.accuracy) if compiled.accuracy else None,
     )
 
 
@@ -120,6 +138,11 @@ def convert_source(
     sources = [source, *others]
     programs = [each.program for each in sources]
     check_shared_states(programs)
+    if others and options.calibrate is not None:
+        raise SourceError(
+            "--calibrate takes one function, since each has inputs of its own",
+            hint="convert the functions one at a time, or leave out --calibrate",
+        )
     paths = function_paths(programs, output)
     for path in *paths, data_path(output):
         check_output(path, source.files)
@@ -158,6 +181,7 @@ def convert_source(
         sizes=source.dynamic.described() if source.dynamic else [],
         fusions=dict(compiled.fusions),
         weights=asdict(compiled.packing),
+        accuracy=asdict(compiled.accuracy) if compiled.accuracy else None,
         hints=[*speed_hints(compiled), *cache_hints(program, compiled, options)],
         runtime=_runtime(compiled),
         decisions=[decision for result in results for decision in _decisions(result)],

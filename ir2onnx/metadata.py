@@ -93,6 +93,7 @@ def write_metadata(
     random_weights: bool,
     split: Sequence[SplitState] = (),
     siblings: Mapping[str, str] | None = None,
+    accuracy: Mapping[str, Any] | None = None,
 ) -> dict[str, str]:
     document: dict[str, Any] = {
         "version": VERSION if split else 1,
@@ -112,6 +113,8 @@ def write_metadata(
         document["expand_weights"] = True
     if split:
         document["split_states"] = list(map(describe_split, split))
+    if accuracy:  # A timing would give other bytes at each conversion.
+        document["accuracy"] = {key: fact for key, fact in accuracy.items() if key != "speedup"}
     if siblings:
         document["functions"] = dict(siblings)
     return {KEY: json.dumps(document, allow_nan=False)}

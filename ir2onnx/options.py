@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypedDict, TypeVar, g
 
 from irsource.dynamic_dims import Size, parse_shape
 from irsource.errors import Diagnostics, SourceError, suggest
-from onnxgen.options import CompileOptions, IoPrecision, Precision, Quantize, Target
+from onnxgen.options import Calibrate, CompileOptions, IoPrecision, Precision, Quantize, Target
 
 if TYPE_CHECKING:
     from irsource.frontend import ReadOptions
@@ -52,6 +52,13 @@ class Keywords(InspectKeywords, total=False):
     quantize: Quantize | None
     optimize: bool
     split_states: bool
+    calibrate: PathLike | Iterable[Mapping[str, object]] | None
+
+
+class ConvertKeywords(Keywords, total=False):
+    """With the accuracy budget. In `verify`, `min_snr` is the bar of the check instead."""
+
+    min_snr: float | None
 
 
 class VerifyKeywords(Keywords, total=False):
@@ -100,9 +107,22 @@ def _shapes(given: Any, keyword: str) -> dict[str, tuple[Size, ...]]:
     return {str(name): parse_shape(name, shape) for name, shape in given.items()}
 
 
+def _samples(given: Any, keyword: str) -> Calibrate:
+    if isinstance(given, str | os.PathLike):
+        return as_path(given, keyword)
+    if isinstance(given, Mapping) or not isinstance(given, Iterable):
+        raise SourceError(
+            f"`{keyword}` must be a folder, or an iterable of samples, "
+            f"but is of the type {type(given).__name__}",
+            hint="each sample is a mapping from input names to arrays",
+        )
+    return given
+
+
 # The keywords that users may write in more than one way, each with its parser.
 _PARSERS: dict[str, Callable[[Any, str], object]] = {
     "weights": as_path,
+    "calibrate": _samples,
     "input_shape": _shapes,
     "outputs": _names,
     "cut_inputs": _names,
@@ -120,6 +140,18 @@ def _record(kind: type[Record], keywords: dict[str, Any]) -> Record:
             parse = _PARSERS.get(option.name)
             values[option.name] = parse(value, option.name) if parse else value
     return kind(**values)
+
+
+def _check_calibration(options: CompileOptions) -> None:
+    if options.min_snr is not None and options.calibrate is None:
+        raise SourceError(
+            "--min-snr needs samples to measure the accuracy on", hint="add --calibrate FOLDER"
+        )
+    if options.calibrate is not None and not options.is_lossy:
+        raise SourceError(
+            "--calibrate has nothing to do, since the conversion is exact",
+            hint="add --quantize int8 or --precision fp16",
+        )
 
 
 def _changed(record: ReadOptions | CompileOptions) -> list[str]:
@@ -151,6 +183,7 @@ class Settings:
         functions = _names(rest.pop("function", None) or (), "function")
         read, compile = _record(ReadOptions, rest), _record(CompileOptions, rest)
         assert not rest, f"{list(rest)} would be ignored, since no record of options has it"
+        _check_calibration(compile)
         return cls(read, compile, functions, keywords.get("target") is not None)
 
     def read_options(self) -> ReadOptions:

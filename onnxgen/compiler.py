@@ -9,13 +9,15 @@ from dataclasses import dataclass
 from irsource.gc_tuning import rare_collections
 from irsource.split_states import SplitState
 from onnxgen.building.builder import Builder
+from onnxgen.calibration.calibrator import Accuracy, Calibrator
+from onnxgen.calibration.samples import Samples
 from onnxgen.ir.graph import Value
 from onnxgen.options import CompileOptions, Precision
 from onnxgen.output.export import Export, export
 from onnxgen.passes.integer.stage import FUSION
 from onnxgen.passes.states.parts import Ports
 from onnxgen.passes.weights.report import Gain, Packing
-from onnxgen.pipeline import transform
+from onnxgen.pipeline import Compilation, backend_of, run_stages
 from onnxgen.rewriting.driver import Decision, Rewrite, Rewriter
 from onnxgen.semantics.operators import FUSIONS, without_domain
 from onnxgen.targets.backend import Backend
@@ -40,17 +42,28 @@ class Compiled(Export):
     int8_growth: float | None
     precision: Precision
     backend: Backend
+    accuracy: Accuracy | None
 
 
 @rare_collections()
-def compile_graph(b: Builder, outputs: Mapping[str, Value], options: CompileOptions) -> Compiled:
-    """Compile the builder's graph, which is consumed. Warnings go to its diagnostics."""
+def compile_graph(
+    b: Builder,
+    outputs: Mapping[str, Value],
+    options: CompileOptions,
+    samples: Samples | None = None,
+) -> Compiled:
+    """Compile the builder's graph, which is consumed. Warnings go to its diagnostics.
+
+    `samples` are those of `options.calibrate`, which the caller has read.
+    """
     graph = b.main
     graph.set_outputs(list(outputs.values()))
     graph.remove_dead_nodes()
     rewriter = Rewriter(b, options.rewrite_limit)
     ports = Ports(graph, list(outputs))
-    done = transform(rewriter, options, ports)
+    done = Compilation(rewriter, options, backend_of(options), ports)
+    done.calibrator = calibrator = Calibrator(done, samples) if samples else None
+    run_stages(done)
     states = ports.finish()
     exported = export(graph, ports.output_names, done.opset)
     # Fused operators with exact types are the fallbacks of others, which are counted already.
@@ -70,4 +83,5 @@ def compile_graph(b: Builder, outputs: Mapping[str, Value], options: CompileOpti
         done.int8_growth,
         done.precision,
         done.backend,
+        calibrator.accuracy if calibrator else None,
     )

@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, fields
+from numbers import Real
+from pathlib import Path
 from typing import Literal, get_args
 
 from irsource.errors import SourceError
@@ -11,6 +15,8 @@ Target = Literal["portable", "cpu", "cuda", "coreml"]
 Precision = Literal["fp32", "fp16", "source"]
 IoPrecision = Literal["source", "fp32"]
 Quantize = Literal["int8"]
+# A folder of samples, or the samples themselves. The caller of the compiler reads them.
+Calibrate = Path | Iterable[Mapping[str, object]]
 
 OPSETS = range(17, 25)
 # Lowerings and passes emit this opset. The last stage converts to any other.
@@ -32,6 +38,8 @@ class CompileOptions:
     rewrite_limit: int | None = field(default=None, metadata=NOT_RECORDED)
     expand_weights: bool = False
     split_states: bool = False
+    calibrate: Calibrate | None = field(default=None, metadata=NOT_RECORDED)
+    min_snr: float | None = field(default=None, metadata=NOT_RECORDED)
 
     def __post_init__(self) -> None:
         choices = {
@@ -47,6 +55,16 @@ class CompileOptions:
                 raise SourceError(
                     f"{name} cannot be {getattr(self, name)!r}", hint=f"choose one of {listed}"
                 )
+        is_number = isinstance(self.min_snr, Real) and not isinstance(self.min_snr, bool)
+        if self.min_snr is not None and not (is_number and 0 < self.min_snr < math.inf):
+            raise SourceError(
+                f"--min-snr must be a positive number of decibels, not {self.min_snr!r:.80}"
+            )
+
+    @property
+    def is_lossy(self) -> bool:
+        """Whether accuracy is traded for speed, which is what calibration is for."""
+        return self.quantize is not None or self.precision == "fp16"
 
     def recorded(self) -> dict[str, object]:
         """The options as a model's metadata records them."""

@@ -6,10 +6,11 @@ import os
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from typing import Protocol
 
 from irsource.errors import SourceError
 from onnxgen.building.builder import Builder
-from onnxgen.ir.graph import FUSED, Node
+from onnxgen.ir.graph import FUSED, Node, Value
 from onnxgen.ir.printing import format_graph
 from onnxgen.options import WORKING_OPSET, CompileOptions, Precision, Target
 from onnxgen.passes import (
@@ -29,10 +30,12 @@ from onnxgen.passes.cse import merge_duplicates
 from onnxgen.passes.input_checks import check_multiples
 from onnxgen.passes.integer import stage as integer
 from onnxgen.passes.precision import to_fp16, to_fp32
+from onnxgen.passes.precision.groups import LayerGroup
+from onnxgen.passes.precision.statistics import Statistic
 from onnxgen.passes.recurrent import driver as recurrent
 from onnxgen.passes.states import split, writes
 from onnxgen.passes.states.parts import Ports
-from onnxgen.passes.weights import report
+from onnxgen.passes.weights import planning, report
 from onnxgen.passes.weights import stage as weights
 from onnxgen.passes.weights.matmul_nbits import BlockKernels
 from onnxgen.rewriting.driver import Rewriter
@@ -57,6 +60,14 @@ BACKENDS: dict[Target, Callable[[CompileOptions, bool], Backend]] = {
 LAYERS = [*SIMPLIFY, *linear.RULES, *convolution.RULES, simplify.regroup_heads]
 
 
+class Calibration(Protocol):
+    """What `choose_precision` can ask of the user's samples."""
+
+    def observe(self, wanted: Sequence[tuple[Value, Statistic]]) -> None: ...
+
+    def choose(self, groups: Sequence[LayerGroup]) -> None: ...
+
+
 @dataclass
 class Compilation:
     """What the stages share. `fuse` chooses the attention kernels, and `set_opset` the opset."""
@@ -71,6 +82,10 @@ class Compilation:
     packing: report.Packing = field(default_factory=report.Packing)
     gains: set[report.Gain] = field(default_factory=set)
     int8_growth: float | None = None
+    calibrator: Calibration | None = None
+    # A trial is a clone that calibration finishes and runs on the CPU, and that is never written.
+    is_trial: bool = False
+    started_stages: int = 0
 
     @property
     def b(self) -> Builder:
@@ -172,6 +187,16 @@ def hoist_products(c: Compilation) -> None:
         recurrent.hoist_products(c.rewriter)
 
 
+def choose_precision(c: Compilation) -> None:
+    """Prepare the layers that will lose precision. With --calibrate, find those that must not."""
+    observe = c.calibrator.observe if c.calibrator else None
+    groups: list[LayerGroup] = []
+    if c.quantizes:
+        groups += planning.plan_products(c.rewriter, observe)
+    if c.calibrator:
+        c.calibrator.choose(groups)
+
+
 def select_kernels(c: Compilation) -> None:
     """Replace pseudo-ops by the target's kernels."""
     c.optimize([biases.drop_key_bias], *c.backend.before_attention)
@@ -239,6 +264,7 @@ STAGES = [
     fuse,
     merge_layers,
     hoist_products,
+    choose_precision,
     select_kernels,
     tune,
     fold_constants,
@@ -264,23 +290,22 @@ def _asks_for_int8(options: CompileOptions) -> bool:
     return options.quantize == "int8"
 
 
-def transform(rewriter: Rewriter, options: CompileOptions, ports: Ports) -> Compilation:
-    """Bring the builder's graph into its final form."""
-    c = Compilation(rewriter, options, backend_of(options), ports)
-    printed = _printed_stages()
+def run_stages(c: Compilation) -> None:
+    """Bring the graph into its final form, by the stages that have not been started."""
+    printed = [] if c.is_trial else _printed_stages()
 
     def finish(name: str) -> None:
         if name in printed:
             print(f"// after {name}\n{format_graph(c.b.main)}", file=sys.stderr)
 
     finish("lower")
-    for stage in STAGES:
+    for stage in STAGES[c.started_stages :]:
+        c.started_stages += 1
         stage(c)
         finish(stage.__name__)
         if lowered := LOWERED_BY.get(stage):
             left = {node.op for node in c.b.main.walk() if node.op.startswith(lowered)}
             assert not left, f"the stage {stage.__name__} has left {', '.join(sorted(left))}"
-    return c
 
 
 def _printed_stages() -> list[str]:

@@ -9,7 +9,14 @@ from typing import Any
 import click
 
 from ir2onnx.commands.explain import explained
-from ir2onnx.commands.flags import input_flags, path, provider_flag, source_flags, threads_flag
+from ir2onnx.commands.flags import (
+    budget_flag,
+    input_flags,
+    path,
+    provider_flag,
+    source_flags,
+    threads_flag,
+)
 from ir2onnx.commands.reporting import Outcome, Reporter
 from ir2onnx.formatting import bytes_text, counted, shape_text, table
 from ir2onnx.options import Provider, SessionOptions, Settings
@@ -23,6 +30,7 @@ from ir2onnx.options import Provider, SessionOptions, Settings
 @click.option(
     "--runs", type=click.IntRange(1), metavar="N", help="Timed runs. Default: a few seconds' worth."
 )
+@budget_flag
 @source_flags
 @click.pass_obj
 def bench(

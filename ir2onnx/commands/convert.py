@@ -12,10 +12,10 @@ from typing import Any
 import click
 
 from ir2onnx.commands.explain import explained
-from ir2onnx.commands.flags import path, source_flags
+from ir2onnx.commands.flags import budget_flag, path, source_flags
 from ir2onnx.commands.reporting import Outcome, Reporter
 from ir2onnx.commands.sizes_text import size_text
-from ir2onnx.formatting import bytes_text, counted, shape_text, table
+from ir2onnx.formatting import bytes_text, counted, names_text, shape_text, table
 from ir2onnx.options import Settings
 from irsource.paths import NOT_UTF8
 
@@ -35,6 +35,7 @@ _PORTS_SHOWN = 12
     metavar="MODEL.onnx",
     help="Default: the source's name, in the current folder.",
 )
+@budget_flag
 @source_flags
 @click.pass_obj
 def convert(
@@ -75,6 +76,7 @@ def _summary(report: Mapping[str, Any]) -> list[str]:
         *(f"  size    {size['name']}: {size_text(size)}" for size in report["sizes"]),
         f"  fused   {fusions.replace('_', ' ') or 'nothing'}",
         *_weight_lines(report["weights"]),
+        *_accuracy_lines(report["accuracy"]),
         f"  model   {counted(report['nodes'], 'node')}, opset {report['opset']}, "
         f"target {report['target']}, precision {report['precision']}{weights}",
         _runtime_line(report["runtime"]),
@@ -94,6 +96,22 @@ def _weight_lines(counts: Mapping[str, int]) -> list[str]:
         size = bytes_text(counts["expanded_bytes"])
         facts.append(f"{counts['expanded']} expanded at load, to {size}")
     return [f"  weights {'; '.join(facts)}"] if facts else []
+
+
+def _accuracy_lines(accuracy: Mapping[str, Any] | None) -> list[str]:
+    if accuracy is None:
+        return []
+    name, worst = min(accuracy["snr_db"].items(), key=lambda item: item[1])
+    of_output = f" for `{name}`, the worst output," if len(accuracy["snr_db"]) > 1 else ""
+    kept, speedup = accuracy["float_layers"], accuracy["speedup"]
+    layers = counted(len(kept) + accuracy["reduced_layers"], "layer")
+    return [
+        f"  reached {worst:.1f} dB{of_output} "
+        f"on {counted(accuracy['held_out_samples'], 'held-out sample')}, "
+        f"after fitting on {accuracy['fitting_samples']}",
+        f"  float   {len(kept)} of {layers}" + (f": {names_text(kept)}" if kept else ""),
+        *([f"  speed   {speedup:.2f} times that of fp32 on this machine"] if speedup else []),
+    ]
 
 
 def _port_rows(role: str, ports: Sequence[Mapping[str, Any]]) -> list[tuple[str, str, str]]:

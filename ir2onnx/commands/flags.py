@@ -10,7 +10,7 @@ from typing import Any, get_args
 import click
 
 from ir2onnx.commands.reporting import Outcome
-from ir2onnx.options import Keywords, MissingWeights, Settings, as_path
+from ir2onnx.options import ConvertKeywords, Keywords, MissingWeights, Settings, as_path
 from onnxgen.options import OPSETS, IoPrecision, Precision, Quantize, Target
 
 Command = Callable[..., Outcome]
@@ -95,6 +95,12 @@ _SOURCE_FLAGS = (
     ),
     _choice("--quantize", Quantize, "Trade accuracy for speed."),
     click.option(
+        "--calibrate",
+        type=path,
+        metavar="FOLDER",
+        help="Real inputs for int8 or fp16: .npz files, pictures or WAV files.",
+    ),
+    click.option(
         "--split-states",
         is_flag=True,
         help="One input and output for each layer's cache, updated in place.",
@@ -117,13 +123,24 @@ def source_flags(command: Command) -> Command:
 
     @wraps(command)
     def gathered(*arguments: Any, **flags: Any) -> Outcome:
-        settings = Settings.of({name: flags.pop(name) for name in Keywords.__annotations__})
+        keywords = {name: flags.pop(name) for name in Keywords.__annotations__}
+        settings = Settings.of(keywords | {"min_snr": flags.pop("budget", None)}, ConvertKeywords)
         return command(*arguments, settings=settings, **flags)
 
     decorated: Command = gathered
     for flag in reversed(_SOURCE_FLAGS):
         decorated = flag(decorated)
     return decorated
+
+
+# It goes with `source_flags`, which puts it into the settings.
+budget_flag = click.option(
+    "--min-snr",
+    "budget",
+    type=float,
+    metavar="DB",
+    help="With --calibrate: leave layers in float until each output is this accurate.",
+)
 
 
 def provider_flag(*more: str) -> Callable[[Command], Command]:

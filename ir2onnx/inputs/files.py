@@ -79,7 +79,7 @@ def read_inputs(
         if _NUMBERS.fullmatch(text) and not Path(text[:200]).exists():
             inputs[name] = _numbers(text, port)
         else:
-            inputs[name] = _read_file(as_path(text, name), port, diagnostics)
+            inputs[name] = read_file(as_path(text, name), port, diagnostics)
     return inputs
 
 
@@ -91,7 +91,7 @@ def _numbers(text: str, port: Port) -> Array:
     return array.reshape((1,) * (len(port.shape) - array.ndim) + array.shape)
 
 
-def _read_file(path: Path, port: Port, diagnostics: Diagnostics) -> Array:
+def read_file(path: Path, port: Port, diagnostics: Diagnostics) -> Array:
     with path.open("rb") as stream:
         head = stream.read(16)
     if head.startswith(np.lib.format.MAGIC_PREFIX):

@@ -27,7 +27,7 @@ from irsource.errors import Diagnostics, SourceError
 from irsource.paths import native_path
 
 # Failures reach us as exceptions, so the runtime need not print them too.
-_FATAL_ONLY = 4
+FATAL_ONLY = 4
 
 
 @dataclass(frozen=True)
@@ -115,7 +115,7 @@ def _session(
 ) -> InferenceSession:
     """With `whole`, a node that the provider does not take is an error."""
     provider, config = PROVIDERS[options.provider], onnxruntime.SessionOptions()
-    config.log_severity_level = _FATAL_ONLY
+    config.log_severity_level = FATAL_ONLY
     config.intra_op_num_threads = options.threads or 0
     # A decoder's shapes change at each step, so a memory plan would never be used again.
     config.enable_mem_pattern = not has_split_states(path)

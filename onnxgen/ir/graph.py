@@ -123,9 +123,22 @@ class Node:
 
     A node with `exact_types` must compute in exactly its types, as a rounding cast to fp16 must,
     so no pass retypes or matches it. `was_half` says that the source computed the node in fp16.
+    `stays_float` exempts it from --quantize and --precision fp16, and `calibration` holds what a
+    pass has measured for it. Nodes that a rule puts in its place inherit those three.
     """
 
-    __slots__ = ("alive", "attrs", "exact_types", "inputs", "op", "outputs", "site", "was_half")
+    __slots__ = (
+        "alive",
+        "attrs",
+        "calibration",
+        "exact_types",
+        "inputs",
+        "op",
+        "outputs",
+        "site",
+        "stays_float",
+        "was_half",
+    )
 
     def __init__(
         self,
@@ -141,7 +154,8 @@ class Node:
         self.attrs = attrs or {}
         self.site = site
         self.alive = True
-        self.exact_types = self.was_half = False
+        self.exact_types = self.was_half = self.stays_float = False
+        self.calibration: object = None
         for index, value in enumerate(inputs):
             if value is not None:
                 value.uses[self, index] = None

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from onnxgen.ir import dims as d
 from onnxgen.ir.dims import Atom, Dim, Symbolic, symbols_in
@@ -95,11 +95,12 @@ class Symbols:
             if value.node is None and value.label in namesakes:
                 self._set_witness(name, namesakes[value.label], axis)
 
-    def copy(self) -> Symbols:
+    def copy(self, counterpart: Callable[[Value], Value] = lambda value: value) -> Symbols:
+        """`counterpart` moves the witnesses to a clone of the graph."""
         other = Symbols()
         other._count = self._count
         for name, (value, axis) in self._witnesses.items():
-            other._set_witness(name, value, axis)
+            other._set_witness(name, counterpart(value), axis)
         return other
 
     def _set_witness(self, name: str, value: Value, axis: int) -> None:

@@ -158,6 +158,8 @@ class Rewriter:
             )
         for new in reversed(b.graph.nodes[start:]):
             new.was_half |= node.was_half
+            new.stays_float |= node.stays_float
+            new.calibration = new.calibration or node.calibration
             remove_if_dead(new)
             if new.alive:
                 self._worklist.invalidate(new.operands)

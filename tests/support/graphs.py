@@ -8,6 +8,9 @@ import numpy as np
 import onnxruntime
 
 from ir2onnx.advice import speed_hints, warn_of_quantize
+from ir2onnx.calibration.running import RuntimeSamples
+from ir2onnx.progress import silent
+from irsource.array_spool import ArraySpool
 from onnxgen.building.builder import Builder
 from onnxgen.compiler import compile_graph
 from onnxgen.options import CompileOptions
@@ -18,11 +21,19 @@ def normal(*shape, seed=0, dtype=np.float32):
     return np.random.default_rng([seed, *shape]).standard_normal(shape).astype(dtype)
 
 
+def runtime_samples(feeds):
+    spool = ArraySpool()
+    for arrays in feeds:
+        spool.append(arrays)
+    return RuntimeSamples(spool, [], silent)
+
+
 class Model:
     """A checked model. Call it with arrays in the order of its inputs."""
 
     def __init__(self, b, outputs, **options):
-        self.compiled = compile_graph(b, outputs, CompileOptions(**options))
+        samples = options.get("calibrate") and runtime_samples(options["calibrate"])
+        self.compiled = compile_graph(b, outputs, CompileOptions(**options), samples)
         warn_of_quantize(self.compiled, CompileOptions(**options), b.diagnostics)
         self.hints = list(speed_hints(self.compiled))
         self.warnings = [warning.message for warning in b.diagnostics.warnings]

@@ -72,7 +72,8 @@ class Selection:
     def select_products(self, rewriter: Rewriter) -> None:
         @rule("Gemm", "MatMul", fusion="packed_weight")
         def pack_product(b: Builder, node: Node) -> Outcome:
-            layer = layer_of(b, node) if _is_compressed(node[1]) else None
+            is_exact = node.stays_float or not self.int8
+            layer = layer_of(b, node) if is_exact and _is_compressed(node[1]) else None
             return self._packed(b, layer) if layer else None
 
         @rule("Conv", "ConvTranspose", fusion="packed_weight")
@@ -83,12 +84,12 @@ class Selection:
 
         @rule("Gemm", "MatMul", fusion="int8_product")
         def quantize_product(b: Builder, node: Node) -> Outcome:
-            layer = layer_of(b, node)
+            layer = None if node.stays_float else layer_of(b, node)
             return self._quantized(b, node, layer) if layer else None
 
         rules: list[Rule] = [quantize_product] if self.int8 else []
         if self.kernels:
-            rules += [report_convolution] if self.int8 else [pack_product, report_convolution]
+            rules += [pack_product, report_convolution]
         if rules:
             rewriter.run(rules, required=self.int8)
 

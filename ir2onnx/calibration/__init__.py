@@ -1,0 +1,1 @@
+"""Reads the samples of --calibrate, and runs models on them for the compiler."""

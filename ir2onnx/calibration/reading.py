@@ -1,0 +1,115 @@
+"""Reads and checks calibration samples, from a folder or from Python."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
+from pathlib import Path
+
+import numpy as np
+
+from ir2onnx.formatting import counted, names_text
+from ir2onnx.inputs.files import read_file, read_inputs
+from ir2onnx.progress import Progress
+from ir2onnx.sessions.feeds import checked_feeds
+from irsource.array_spool import ArraySpool
+from irsource.arrays import Array
+from irsource.errors import Diagnostics, SourceError, located
+from irsource.frontend import Port
+from onnxgen.calibration.samples import LEAST_SAMPLES
+from onnxgen.options import Calibrate
+
+_SUFFIXES = {
+    *(".npz", ".npy", ".wav"),
+    *(".png", ".jpg", ".jpeg", ".gif", ".bmp", ".tif", ".tiff", ".webp", ".pbm", ".pgm", ".ppm"),
+}
+_FOLDER_HINT = (
+    "give a folder with one .npz of named inputs for each sample or, "
+    "for a model with one input, with .npy files, pictures or WAV files"
+)
+
+
+def read_samples(
+    given: Calibrate, ports: Sequence[Port], diagnostics: Diagnostics, progress: Progress
+) -> ArraySpool:
+    """The samples in the model's types, with the defaults of the inputs that they leave out."""
+    if isinstance(given, Path):
+        files = _sample_files(given, diagnostics)
+        named, total = _from_files(files, ports, diagnostics), len(files)
+    else:
+        named, total = _numbered(given), len(given) if isinstance(given, Sized) else 0
+    samples = ArraySpool()
+    for name, arrays in named:
+        progress("reading samples", len(samples), total or None)
+        with located(None, name):
+            feeds = checked_feeds(ports, arrays)
+            _check_finite(feeds)
+        samples.append(feeds)
+    if len(samples) < LEAST_SAMPLES:
+        place = given if isinstance(given, Path) else "`calibrate`"
+        raise SourceError(
+            f"{place} holds {counted(len(samples), 'sample')}, which is too few: calibration "
+            f"needs at least {LEAST_SAMPLES}, since it checks on samples that it has not fitted on",
+            hint="give real inputs that are as varied as those the model will see; 32 are enough",
+        )
+    return samples
+
+
+def _sample_files(folder: Path, diagnostics: Diagnostics) -> list[Path]:
+    """The samples in a folder and in those below it, without hidden files."""
+    if not folder.is_dir():
+        problem = "is a file, not a folder" if folder.exists() else "does not exist"
+        raise SourceError(f"the calibration folder {folder} {problem}", hint=_FOLDER_HINT)
+    visible = [
+        path
+        for path in sorted(folder.rglob("*"), key=lambda path: path.parts)
+        if path.is_file() and not any(p.startswith(".") for p in path.relative_to(folder).parts)
+    ]
+    files = [path for path in visible if path.suffix.lower() in _SUFFIXES]
+    if not files:
+        problem = "holds no samples" if visible else "is empty"
+        raise SourceError(f"the calibration folder {folder} {problem}", hint=_FOLDER_HINT)
+    if others := [path.name for path in visible if path.suffix.lower() not in _SUFFIXES]:
+        diagnostics.warn(f"{folder} holds {names_text(others, 3)}, which calibration does not read")
+    return files
+
+
+def _from_files(
+    files: Sequence[Path], ports: Sequence[Port], diagnostics: Diagnostics
+) -> Iterator[tuple[str, Mapping[str, object]]]:
+    """The warnings of one file stand for those of the others, which are mostly alike."""
+    inputs = [port for port in ports if port.kind != "state"]
+    required = [port for port in inputs if port.default_value is None] or inputs
+    warnings = len(diagnostics.warnings)
+    for path in files:
+        heard = diagnostics if len(diagnostics.warnings) == warnings else Diagnostics()
+        if path.suffix.lower() == ".npz":
+            yield str(path), read_inputs(ports, path, {}, heard)
+        elif len(required) == 1:
+            yield str(path), {required[0].name: read_file(path, required[0], heard)}
+        else:
+            raise SourceError(
+                f"{path} is one input, but the model takes {names_text(p.name for p in required)}",
+                hint="save each sample with numpy.savez, as one .npz of named inputs",
+            )
+
+
+def _numbered(samples: Iterable[object]) -> Iterator[tuple[str, Mapping[str, object]]]:
+    for index, sample in enumerate(samples):
+        name = f"calibration sample {index}"
+        if not isinstance(sample, Mapping):
+            raise SourceError(
+                f"{name} must be a mapping from input names to arrays, "
+                f"but is of the type {type(sample).__name__}"
+            )
+        yield name, sample
+
+
+def _check_finite(feeds: Mapping[str, Array]) -> None:
+    """Minus infinity is allowed, since it is how masks hide a position."""
+    for name, array in feeds.items():
+        if array.dtype.kind == "f" and (bad := np.isnan(array) | np.isposinf(array)).any():
+            place = tuple(map(int, np.argwhere(bad)[0]))
+            found = "a NaN" if np.isnan(array[place]) else "an infinity"
+            raise SourceError(
+                f"`{name}` has {found} at {list(place)}", hint="mend this sample, or remove it"
+            )

@@ -11,7 +11,7 @@ import pytest
 import ir2onnx
 from ir2onnx import testing
 from ir2onnx.commands import group
-from ir2onnx.options import Keywords, flag_of
+from ir2onnx.options import ConvertKeywords, Keywords, flag_of
 from ir2onnx.parity.report import Report
 from ir2onnx.sessions.session import Session
 from irsource.frontend import ReadOptions
@@ -20,13 +20,13 @@ from tests.support.front import EXAMPLES, ROOT, invoke
 
 SOURCE_FLAGS = """--weights --missing-weights --input-shape --function --outputs --partial --target
     --precision --io-precision --opset --quantize --no-optimize --explain --json
-    --split-states --expand-weights --cut-inputs"""
+    --split-states --expand-weights --cut-inputs --calibrate"""
 FLAGS = {
-    "convert": "-o --output",
-    "run": "--inputs --input -o --output --provider --threads",
+    "convert": "-o --output --min-snr",
+    "run": "--inputs --input -o --output --provider --threads --min-snr",
     "verify": "--inputs --input --expected --provider --rtol --atol --min-snr --junit --html",
     "inspect": "--save-weights",
-    "bench": "--inputs --input --provider --threads --runs",
+    "bench": "--inputs --input --provider --threads --runs --min-snr",
 }
 POSITIONAL = {
     "convert": ["source", "output"],
@@ -36,7 +36,7 @@ POSITIONAL = {
 }
 JSON_KEYS = {
     "convert": """format function files bytes target precision opset nodes random_weights inputs
-        outputs sizes fusions weights hints runtime seconds""",
+        outputs sizes fusions weights accuracy hints runtime seconds""",
     "run": "provider sampled inputs outputs top file",
     "inspect": """format function functions inputs outputs states labels about operators weights
         freeable unsupported unchecked""",
@@ -99,7 +99,7 @@ def test_each_flag_has_a_keyword_and_a_field():
 
 
 def test_a_keyword_without_a_field_cannot_be_ignored(monkeypatch):
-    monkeypatch.setitem(Keywords.__annotations__, "trial", bool)
+    monkeypatch.setitem(ConvertKeywords.__annotations__, "trial", bool)
     with pytest.raises(AssertionError, match="trial"):
         ir2onnx.convert(EXAMPLES / "attention.mil", trial=True)
 

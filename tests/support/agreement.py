@@ -108,7 +108,9 @@ class Run:
             assert got.shape == wanted.shape, f"{name} is {got.shape}, not {wanted.shape}"
             tolerance = self._tolerance(name, is_rounded and self.has_half)
             with np.errstate(over="ignore"):
-                error = _gap(got, wanted.astype(got.dtype))
+                # With --io-precision fp32, an output can hold what overflows the source's fp16.
+                rounded = got.astype(wanted.dtype) if wanted.dtype == F16 else got
+                error = _gap(rounded, wanted.astype(rounded.dtype))
             assert error <= tolerance, f"{name} is off by {error:.3g}, over {tolerance:.3g}"
 
     def _feed(self, port):

@@ -32,6 +32,7 @@ class ReadKeywords(TypedDict, total=False):
     weights: PathLike | None
     missing_weights: MissingWeights
     input_shape: InputShapes | None
+    free: Names
     function: Names
     outputs: Names
     partial: bool
@@ -124,6 +125,7 @@ _PARSERS: dict[str, Callable[[Any, str], object]] = {
     "weights": as_path,
     "calibrate": _samples,
     "input_shape": _shapes,
+    "free": _names,
     "outputs": _names,
     "cut_inputs": _names,
 }

@@ -32,6 +32,7 @@ class ReadOptions:
     outputs: tuple[str, ...] = ()
     partial: bool = False
     cut_inputs: tuple[str, ...] = ()
+    free: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

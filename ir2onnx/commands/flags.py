@@ -56,6 +56,13 @@ _SOURCE_FLAGS = (
         help="Set sizes by number, or dynamic by name: NAME=batch,80,3000. Repeatable.",
     ),
     click.option(
+        "--free",
+        metavar="batch,length",
+        multiple=True,
+        callback=lambda _, __, words: ",".join(words) or None,
+        help="Make these sizes dynamic: batch, length, height or width, as `inspect` lists them.",
+    ),
+    click.option(
         "--function",
         metavar="NAME",
         help="The function to take, if not main. `convert` takes several, as in prefill,infer.",

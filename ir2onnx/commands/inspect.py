@@ -93,7 +93,9 @@ def _in_memory(form: Mapping[str, Any]) -> str:
 def _candidates(report: Mapping[str, Any]) -> list[str]:
     sizes = report["freeable"]
     rows = table((size["name"], size_text(size)) for size in sizes)
-    return [*rows, f"  {input_shape_flags(sizes, report['inputs'])}"] if sizes else []
+    names = ",".join(size["name"] for size in sizes)
+    flags = [f"  --free {names}", f"  or {input_shape_flags(sizes, report['inputs'])}"]
+    return [*rows, *flags] if sizes else []
 
 
 def _section(title: str, lines: list[str], wanted: bool = True) -> list[str]:

@@ -99,13 +99,17 @@ def read_located(
             text.name = without_scratch_folders(text.name)
     weights = [options.weights] if options.weights else []
     source = OpenSource(frontend, program, (given, *given.parents, *weights, *program.files))
-    return _with_dynamic_dims(source, options, diagnostics) if options.input_shape else source
+    return _with_dynamic_dims(source, options, diagnostics)
 
 
 def _with_dynamic_dims(
     source: OpenSource, options: ReadOptions, diagnostics: Diagnostics
 ) -> OpenSource:
     shapes = {name.removeprefix("%"): shape for name, shape in options.input_shape.items()}
+    if options.free:
+        from ir2onnx.sources.dynamic_candidates import with_free_names
+
+        shapes = with_free_names(source, options.free, shapes)
     if all(shapes.get(p.name, p.shape) == p.shape for p in source.interface.inputs):
         return source  # The reader has fixed what was asked.
     from ir2onnx.sources.dynamic_dims import find_dynamic

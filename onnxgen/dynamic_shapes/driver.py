@@ -24,7 +24,8 @@ from onnxgen.rewriting.rules import rule
 
 _HINTS: dict[Kind, str] = {
     "batch": "keep the source's number there; if this is no batch, name it `length` or `width`",
-    "length": "keep the source's number there and pad the input, or cut the model with --outputs",
+    "length": "keep the source's number there and pad the input, or cut the model with --outputs; "
+    "to run the same layers on unpadded input, as for speech, call the size `width`",
     "spatial": "keep the source's number there, or cut the model before this with --outputs",
 }
 _AMBIGUITY_HINT = (

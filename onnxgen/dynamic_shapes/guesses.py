@@ -40,10 +40,10 @@ def kinds(name: str, source: int, axes: Sequence[tuple[Value, int]]) -> list[Kin
         return [kind]
     if source == 1 or all(axis == 0 for _, axis in axes):
         return ["batch"]
-    return ["batch", "spatial" if all(_is_image(value) for value, _ in axes) else "length"]
+    return ["batch", "spatial" if all(is_image(value) for value, _ in axes) else "length"]
 
 
-def _is_image(value: Value) -> bool:
+def is_image(value: Value) -> bool:
     """Whether an input has four axes, or has three and reaches a 2-D window as it is."""
     pending = [value] if value.rank == 3 else []
     for found in pending:

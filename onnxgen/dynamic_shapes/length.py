@@ -31,7 +31,7 @@ from onnxgen.ir.graph import Node, Value
 from onnxgen.semantics.accessors import pad_fill, pad_mode
 from onnxgen.semantics.axes import AxisMap
 from onnxgen.semantics.evaluation import small_contents
-from onnxgen.semantics.operators import ELEMENTWISE
+from onnxgen.semantics.operators import ELEMENTWISE, RESHAPES
 
 _SUMS = ("ReduceSum", "ReduceMean", "ReduceL1", "ReduceL2", "ReduceSumSquare")
 _MOVES = ("Concat", "Expand", "Gather", "Slice", "Split", "Tile", "Transpose")
@@ -144,7 +144,7 @@ class Length(Rebuilder):
                     return own.padding
             if any(own.padding.is_large for own in operand.factors) or operand.real.is_large:
                 return ANYTHING
-            known = small_contents(node[index], _LARGEST_READ)
+            known = small_contents(_before_resizing(node[index]), _LARGEST_READ)
             return ORDINARY if known is None else padding.spanning(known)
 
         def combined(factor: AxisFactor | None) -> Fill:
@@ -163,6 +163,13 @@ class Length(Rebuilder):
 
         factors = tuple(replace(factor, padding=combined(factor)) for factor in result.factors)
         return Tracked(result.value, factors, combined(None))
+
+
+def _before_resizing(value: Value) -> Value:
+    """The constant that another dynamic dimension has cut or repeated, or else `value`."""
+    while not value.is_constant and (move := value.made_by("Expand", "Slice", *RESHAPES)):
+        value = move[0]
+    return value
 
 
 def _forget(result: Tracked, keep: Collection[int], fill: Fill = ORDINARY) -> Tracked:

@@ -201,3 +201,56 @@ def test_an_image_without_a_batch_axis_is_not_taken_for_a_sequence():
     session = ir2onnx.load(saved("m.relay", text), input_shape={"x": (1, 2, 5)})
     found = session(np.float32([[[1, 5, 2, 0, 3], [4, 0, 1, 0, 0]]]))["output_0"]
     assert found.tolist() == [[[[5, 5, 2, 3, 3], [4, 1, 1, 0, 0]]]]
+
+
+@pytest.mark.parametrize("free", ["batch,length", ["length", "batch"]])
+def test_free_finds_the_axes_of_every_input(free):
+    assert_allclose(ir2onnx.load(saved("m.mil", POOLED), free=free)(X, MASK)["y"], Y)
+
+
+def test_free_works_on_each_command_and_yields_to_input_shape():
+    source = saved("m.relay", IMAGE)
+    assert "--free batch,height,width" in invoke("inspect", source).out
+    flags = ["--free", "height", "--free", "batch,width", "--input-shape", "x=1,1,8,4"]
+    assert "[batch, 1, height, 4]" in invoke("convert", source, *flags).out
+    invoke("convert", source, "--free", "batch")
+    for model in [], ["m.onnx"]:
+        assert "x [2, 1, 8, 8]" in invoke("verify", source, *model, "--free", "batch").out
+    assert "already converted" in invoke("bench", "m.onnx", "--free", "batch").err
+
+
+def test_free_leaves_a_flexible_batch_alone():
+    text = "def @main(%x: Tensor[(?, 2), float32]) { add(%x, %x) }"
+    session = ir2onnx.load(saved("m.relay", text), free="batch")
+    assert session(np.ones((3, 2)))["output_0"].tolist() == [[2, 2]] * 3
+
+
+def test_free_says_why_a_size_stays_static():
+    text = "def @main(%x: Tensor[(1, 2, 4, 4), float32]) {\nsum(%x, axis=[1, 2, 3])\n}"
+    refused = invoke("convert", saved("m.relay", text), "--free", "height,width")
+    assert refused.status == 2 and "m.relay:2:1" in refused.err and "works across" in refused.err
+    with pytest.raises(ir2onnx.Error, match=r"no size called `bacth`[\s\S]*batch"):
+        ir2onnx.convert("m.relay", free="bacth")
+
+
+def test_free_reaches_all_of_a_decoders_many_inputs():
+    names = [f"%cache_{index}" for index in range(9)]
+    parameters = ", ".join(f"{name}: Tensor[(1, 2), float32]" for name in names)
+    text = f"def @main({parameters}) {{ concatenate(({', '.join(names)}), axis=1) }}"
+    caches = np.arange(54, dtype=np.float32).reshape(9, 3, 2)
+    found = ir2onnx.load(saved("m.relay", text), free="batch")(*caches)["output_0"]
+    assert found.tolist() == np.hstack(list(caches)).tolist()
+
+
+@pytest.mark.parametrize("size", [4, 6])
+def test_an_encoder_and_a_decoder_have_a_length_each(size):
+    text = f"""def @main(%x: Tensor[(1, {size}, 2), float32],
+        %encoder_states: Tensor[(1, 6, 2), float32], %encoder_mask: Tensor[(1, 6), float32]) {{
+      %0 = multiply(%encoder_states, expand_dims(%encoder_mask, axis=2));
+      add(%x, sum(%0, axis=[1], keepdims=True))
+    }}"""
+    source = saved("m.relay", text)
+    listed = {size["name"]: size["axes"] for size in ir2onnx.inspect(source)["freeable"]}
+    assert [axis["input"] for axis in listed["source_length"]] == ["encoder_states", "encoder_mask"]
+    found = ir2onnx.load(source, free="length")(X[:1, :3], X[:1], MASK[1:2])["output_0"]
+    assert found.tolist() == [[[3, 3]] * 3]

@@ -180,3 +180,17 @@ def test_a_pinned_length_cannot_pass_the_sources():
     assert shorter(attention(added), static=5).session.get_outputs()[0].shape == [1, 5, 4]
     with pytest.raises(SourceError, match="cannot be 9: the source's is the longest"):
         shorter(attention(added), static=9)
+
+
+def test_a_mask_still_hides_keys_once_the_queries_have_a_length_of_their_own():
+    def cross_attention(b, queries, keys, mask):
+        is_real = b.And(np.ones((1, 5, 1), bool), b.unsqueeze(b.cast(mask, np.dtype(bool)), [1]))
+        scores = b.MatMul(queries, b.swap_last_axes(keys))
+        bias = b.Where(is_real, np.zeros((1, 5, L), np.float32), np.float32(-1e9))
+        return b.MatMul(b.Softmax(b.Add(scores, bias), axis=-1), keys)
+
+    examples = {"queries": normal(1, 5, 4), "keys": normal(1, L, 4), "mask": np.ones((1, L), int)}
+    lengths = {"target_length": {"queries": 1}, "source_length": {"keys": 1, "mask": 1}}
+    queries, keys = normal(1, 2, 4), normal(1, 3, 4)
+    found = dynamic(cross_attention, examples, **lengths)(queries, keys, np.ones((1, 3), int))
+    assert_allclose(found, softmax(queries @ keys.swapaxes(1, 2)) @ keys, atol=1e-5)

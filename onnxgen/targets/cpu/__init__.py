@@ -24,6 +24,7 @@ from onnxgen.targets.cpu import (
     nchwc,
     polyphase_conv,
     stft,
+    winograd,
 )
 from onnxgen.targets.cpu.attention import fuse_attention_for_cpu, tiled_attention
 from onnxgen.targets.cpu.group_query_attention import group_query_attention
@@ -47,7 +48,7 @@ def backend(options: CompileOptions, int8: bool) -> Backend:
             *_nchwc_rounds(options, int8),
             [transpose_by_fast_kernels, layout.cast_into_output],
         ],
-        late_fusions=decoder_steps.ROUNDS if options.split_states else [],
+        late_fusions=[*(decoder_steps.ROUNDS if options.split_states else []), winograd.rules()],
         legalization=long_sums.RULES,
     )
 

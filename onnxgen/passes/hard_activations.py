@@ -10,6 +10,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 
+from onnxgen.analysis.affine import affine_node
 from onnxgen.analysis.algebra import affine_of, is_close, product_of, scalar_of
 from onnxgen.analysis.ranges import value_range
 from onnxgen.building.builder import Builder
@@ -31,23 +32,10 @@ class Clamp:
 
 def _clamp_of(value: Value) -> Clamp | None:
     """One node that clamps a float tensor between scalar constants."""
-    node = value.made_by(*CLAMPS)
-    if node is None or not value.is_float or value.is_constant:
+    found = affine_node(value) if value.made_by(*CLAMPS) and value.is_float else None
+    if found is None or not found.map.is_per_tensor or not found.map.low < found.map.high:
         return None
-    if node.op == "Relu":
-        return Clamp(node[0], 0)
-    if node.op == "Clip":
-        x, bounds = node[0], [node.optional(1), node.optional(2)]
-    elif len(node.inputs) == 2:
-        x, bound = sorted(node.operands, key=lambda operand: operand.is_constant)
-        bounds = [bound, None] if node.op == "Max" else [None, bound]
-    else:
-        return None
-    low = scalar_of(bounds[0]) if bounds[0] else -math.inf
-    high = scalar_of(bounds[1]) if bounds[1] else math.inf
-    if low is None or high is None or not low < high or x.dims != value.dims:
-        return None
-    return Clamp(x, low, high)
+    return Clamp(found.x, float(found.map.low), float(found.map.high))
 
 
 @rule(*CLAMPS)

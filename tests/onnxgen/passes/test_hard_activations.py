@@ -93,7 +93,13 @@ def test_a_rounded_sixth_joins_the_next_weights(escapes, products):
     assert model.ops["Mul"] == products
 
 
-@near_misses({"dtype": I32}, {"is_input": False}, {"bound": [[-1]]}, {"inner": (3, 2), "bound": 3})
+@near_misses(
+    {"dtype": I32},
+    {"is_input": False},
+    {"bound": [[-1]]},
+    {"bound": [-1, 1] * 35},
+    {"inner": (3, 2), "bound": 3},
+)
 def test_a_clamp_below_the_range_of_its_operand_is_dropped(change):
     def graph(b, dtype=F32, is_input=True, inner=(0, 6), bound=-1):
         return b.Max(b.Clip(b.parameter(70, dtype=dtype, is_input=is_input), *inner), bound)

@@ -53,6 +53,7 @@ def review(graph: Graph, rebuilt: Copier) -> Iterator[tuple[str, Site | None]]:
     unresolved: dict[_Doubt, None] = {}
     # For each value, the latest doubtful layers that decided its size.
     latest: dict[Value, set[_Doubt]] = {}
+    slid_over: set[_Doubt] = set()
     for node in graph.nodes:
         sized = [x for x in node.operands if rebuilt[x].factors]
         if not sized:
@@ -66,6 +67,7 @@ def review(graph: Graph, rebuilt: Copier) -> Iterator[tuple[str, Site | None]]:
             cleared = {doubt for doubt in pending if _is_cleared_by(node, factor, doubt)}
         unresolved = {doubt: None for doubt in unresolved if doubt not in cleared}
         if _span(node, factor) > 1:
+            slid_over |= pending
             pending = {doubt for doubt in pending if doubt.node.op not in POOLS}
         for doubt in pending if node.op == "Resize" else ():
             if doubt.bins and not doubt.cleared_beyond:  # It is enlarged again, as in a pyramid.
@@ -77,7 +79,9 @@ def review(graph: Graph, rebuilt: Copier) -> Iterator[tuple[str, Site | None]]:
             unresolved[own] = None
         latest.update(dict.fromkeys(node.outputs, pending))
     for doubt in unresolved:
-        if doubt.bins and max(doubt.node.attrs["kernel_shape"]) > 2:
+        # A 2x2 pool is ordinary if it takes maxima, or if more windows follow as in DenseNet.
+        is_ordinary = doubt.cleared_beyond or doubt in slid_over
+        if doubt.bins and (max(doubt.node.attrs["kernel_shape"]) > 2 or not is_ordinary):
             raise _refusal(doubt)
         yield doubt.reason, doubt.node.site
     yield from _fixed_enlargements(graph, rebuilt)
@@ -166,10 +170,13 @@ def _window_doubt(node: Node, factor: AxisFactor) -> _Doubt | None:
         return _padding_doubt(node, None)
     if node.op not in POOLS or before or after or (span == 1 and not _is_idle(node)):
         return None
-    count = factor.extent // span
+    hop = stride(node, axis)
+    count = (factor.extent - span) // hop + 1
     reason = "is taken to have a fixed kernel, but may have been an adaptive pool"
-    if span != stride(node, axis) or count * span != factor.extent:
-        return _Doubt(node, reason) if 2 * span > factor.extent > _MOST_BINS else None
+    # Exporters give an adaptive pool this stride, and the kernel that reaches the end with it.
+    fits = hop == factor.extent // count and span == factor.extent - (count - 1) * hop
     is_small = count <= _MOST_BINS
+    if not fits or (span != hop and not (is_small and node.op == "AveragePool")):
+        return _Doubt(node, reason) if 2 * span > factor.extent > _MOST_BINS else None
     is_usual = span == 2 and (node.op == "MaxPool" or not is_small)
     return _Doubt(node, reason, 1 if is_usual else None, count if is_small else None)

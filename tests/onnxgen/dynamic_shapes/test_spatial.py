@@ -97,6 +97,8 @@ def window(b, x, start, stop):
 HOLDING_THE_SIZE = {
     "pyramid": (lambda b, x: b.Add(x, scaled(b, b.Relu(pooled(b, x, 2)), 16)), "adaptive"),
     "pool to 4": (lambda b, x: pooled(b, x, 4, "MaxPool"), "adaptive"),
+    "pool to 8": (lambda b, x: pooled(b, x, 2), "adaptive"),
+    "pool to 3": (lambda b, x: b.AveragePool(x, kernel_shape=[6, 6], strides=[5, 5]), "adaptive"),
     "pool to its own size": (lambda b, x: pooled(b, halved(b, x), 1), "adaptive"),
     "unbiased variance": (lambda b, x: b.Mul(mean(b, b.Mul(x, x)), 256 / 255), "1.0039"),
     "unbiased deviation": (lambda b, x: b.Div(b.Sqrt(mean(b, x)), (255 / 256) ** 0.5), "0.998"),
@@ -120,7 +122,8 @@ TWO_READINGS = {
     "idle crop": (lambda b, x: b.Slice(x, [0], [16], [2]), "cropped to a fixed size"),
     "pad": (lambda b, x: same(b, b.Pad(x, [0, 0, 0, 0, 0, 0, 4, 4])), "padded to a fixed size"),
     "folded pad": (lambda b, x: b.Conv(x, KERNEL, pads=[1, 1, 5, 5]), "padded to a fixed size"),
-    "last pool": (lambda b, x: pooled(b, x, 2), "adaptive pool"),
+    "last pool": (lambda b, x: pooled(b, x, 2, "MaxPool"), "adaptive pool"),
+    "small transition": (lambda b, x: same(b, pooled(b, x, 2)), "adaptive pool"),
     "stripes": (lambda b, x: b.reshape(x, [1, 2, 8, 2, 16]), "fixed number"),
     "spread": (lambda b, x: b.expand(mean(b, x), [1, 2, 16, 16]), "followed the input"),
     "common scale": (lambda b, x: b.Mul(halved(b, x), 1 / 8), "taken to be a constant"),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from json import detect_encoding
 from math import inf
 from pathlib import Path
 
@@ -9,8 +10,6 @@ from charset_normalizer import from_bytes
 
 from irsource.errors import Diagnostics, SourceError
 from irsource.limits import MAX_TEXT_BYTES
-
-_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
 
 
 def read_text(path: Path, name: str, diagnostics: Diagnostics | None = None) -> str:
@@ -26,18 +25,18 @@ def read_text(path: Path, name: str, diagnostics: Diagnostics | None = None) -> 
             f"cannot read {name}: {error.strerror}", hint="check the path and its permissions"
         ) from None
     # Its scores are meant for prose. With a sample of one byte and no threshold, validity alone
-    # decides: a byte order mark first, then UTF-8, then Windows-1252.
+    # decides: Unicode in the form that the first bytes show, and otherwise Windows-1252.
     match = from_bytes(
         data,
         steps=1,
         chunk_size=1,
         threshold=inf,
-        cp_isolation=_ENCODINGS,
+        cp_isolation=[detect_encoding(data).removesuffix("-sig"), "cp1252"],
         preemptive_behaviour=False,
     ).best()
     if match is None or "\0" in str(match)[:100]:
         raise SourceError(
-            f"{name} is binary data, or UTF-16 without a byte order mark",
+            f"{name} holds binary data, not the text of a MIL or Relay program",
             hint="give a MIL program or a Relay module; if this is its text, save it as UTF-8",
         )
     if match.encoding == "cp1252" and diagnostics:

@@ -14,7 +14,14 @@ def test_valid_utf8_is_never_read_as_windows_1252(tmp_path, label):
     assert not diagnostics.warnings
 
 
-def test_utf16_without_a_byte_order_mark_is_named(tmp_path):
-    (tmp_path / "m.mil").write_bytes("program(1.0)".encode("utf-16-le"))
-    with pytest.raises(SourceError, match="UTF-16 without a byte order mark"):
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"])
+def test_a_byte_order_mark_is_not_needed(tmp_path, encoding):
+    text = 'program(1.0){ "\u732b" }'
+    (tmp_path / "m.mil").write_bytes(text.encode(encoding))
+    assert read_text(tmp_path / "m.mil", "m.mil") == text
+
+
+def test_binary_data_is_named(tmp_path):
+    (tmp_path / "m.mil").write_bytes(bytes(range(256)))
+    with pytest.raises(SourceError, match="binary data"):
         read_text(tmp_path / "m.mil", "m.mil")

@@ -20,6 +20,7 @@ from irsource.dynamic_dims import DynamicAxis
 from irsource.errors import Diagnostics, SourceError
 from irsource.frontend import Port
 from irsource.limits import MAX_FOLDED_BYTES
+from onnxgen.semantics.operators import MASK_LEVEL
 
 Shapes = dict[str, tuple[int, ...]]
 
@@ -28,6 +29,7 @@ _BATCHES, _LENGTHS = (1, 2, 3), (32, 64, 96)
 # Where a range goes further than these, samples stay at or below them, or the default size.
 _LONGEST, _LONGEST_AUDIO = 128, 16000
 _MASK = re.compile(r"mask", re.IGNORECASE)
+_CAUSAL = re.compile(r"causal", re.IGNORECASE)
 _LENGTH = re.compile(r"(?<![a-z])lens?(?![a-z])|length", re.IGNORECASE)
 _POSITION = re.compile(r"position|(?<![a-z])pos(?![a-z])", re.IGNORECASE)
 _AUDIO = re.compile(r"audio|wav|pcm|speech|signal|samples", re.IGNORECASE)
@@ -75,10 +77,13 @@ class Sampler:
             longest = self._length_of(port, shapes)
             return np.full(shape, min(longest, (limits.below or _most(port)) - 1))
         if _MASK.search(port.name) and shape:
-            # Sound whether the model multiplies by it, selects with it or adds it.
             # At a shorter length, only real tokens are promised the source's results.
             lengths = (dynamic for dynamic in port.dynamic_axes if dynamic.kind == "length")
             is_short = any(shape[dynamic.axis] != dynamic.source_size for dynamic in lengths)
+            is_additive = port.dtype.kind == "f" and _CAUSAL.search(port.name)
+            if is_additive and len(shape) > 1 and not is_short:
+                return _nearly_causal(shape)
+            # Sound whether the model multiplies by it, selects with it or adds it.
             kept = np.arange(shape[-1]) < math.ceil(shape[-1] * (1 if is_short else 0.75))
             padding = next((dynamic.padding for dynamic in port.dynamic_axes if dynamic.padding), 0)
             return np.broadcast_to(np.where(kept, 0, padding) if padding else kept, shape)
@@ -170,6 +175,19 @@ def _size(port: Port, axis: int, variant: int) -> int:
         tried = _LENGTHS
     sizes = list(dict.fromkeys(allowed_size(port, axis, size) for size in (*usual, *tried)))
     return sizes[variant % len(sizes)]
+
+
+def _nearly_causal(shape: tuple[int, ...]) -> Array:
+    """Return an additive mask that hides one earlier key and shows one later key.
+
+    Those two reveal a kernel that takes causality for granted. A language model that sees every
+    later key would magnify rounding errors until its outputs could not be compared.
+    """
+    rows, columns = shape[-2:]
+    visible = np.tri(rows, columns, max(columns - rows, 0), dtype=bool)
+    visible[-1:, 1:2] = False
+    visible[-2:-1, -1:] = True
+    return np.broadcast_to(np.where(visible, 0, MASK_LEVEL), shape)
 
 
 def _most(port: Port) -> int:

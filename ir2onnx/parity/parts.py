@@ -2,7 +2,7 @@
 
 The SNR of a whole tensor is ruled by its largest values. A detector puts boxes of hundreds of
 pixels and scores below 1 into one tensor, which still measures 49 dB with every score zeroed.
-So the tensor is also cut along each axis, and each part gets an SNR of its own.
+So the tensor is also cut along each axis, and each part of small values gets its own SNR.
 """
 
 from __future__ import annotations
@@ -13,9 +13,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ir2onnx.parity.metrics import decibels, distance, magnitudes, typical_magnitude
+from ir2onnx.parity.metrics import distance, magnitudes, typical_magnitude
 from irsource.arrays import Array
 
+# The SNR of the whole speaks for every part whose values are not this many times smaller.
+_SMALL = 2
 # With fewer values than this, a part may be near zero by chance, and its SNR says little.
 _LEAST_VALUES = 16
 # Slices that are too small to stand alone are grouped where their scales differ by this factor,
@@ -27,29 +29,44 @@ _NEGLIGIBLE, _LEAST_TYPICAL = 2.0**-20, 0.25
 
 
 @dataclass(frozen=True, eq=False)
-class Part:
-    """Some slices of a tensor along one axis, and their SNR."""
+class Parts:
+    """One way to cut a tensor: slice `i` along `axis` belongs to the part `labels[i]`.
+
+    `snrs` holds the SNR of each part, and `is_weak` says which of them are suspect.
+    """
 
     axis: int
-    indices: Array
-    snr_db: float
+    labels: Array
+    snrs: Array
+    is_weak: Array
 
-    def of(self, array: Array) -> Array:
-        return array.take(self.indices, self.axis)
+    @property
+    def worst_snr(self) -> float:
+        return float(self.snrs[self.is_weak].min())
+
+    def norms(self, values: Array) -> Array:
+        """Return the norm of each part of an array that has the tensor's shape."""
+        return np.sqrt(np.bincount(self.labels, _slice_energies(values, self.axis)))
 
     def describe(self, min_snr: float) -> str:
-        first, last = self.indices[0], self.indices[-1]
+        """Say where the worst part is."""
+        worst = np.where(self.is_weak, self.snrs, np.inf).argmin()
+        indices = np.flatnonzero(self.labels == worst)
+        first, last = indices[0], indices[-1]
         if first == last:
             where = f"index {first}"
-        elif last - first + 1 == len(self.indices):
+        elif last - first + 1 == len(indices):
             where = f"indices {first} to {last}"
         else:
-            where = f"{len(self.indices)} indices between {first} and {last}"
-        return f"the SNR is {self.snr_db:.1f} dB at {where} of axis {self.axis}, below {min_snr:g}"
+            where = f"{len(indices)} indices between {first} and {last}"
+        where += f" of axis {self.axis}"
+        return f"the SNR is {self.worst_snr:.1f} dB at {where}, below {min_snr:g}"
 
 
-def weak_parts(got: Array, want: Array, min_snr: float, witness: Array | None = None) -> list[Part]:
-    """Return the parts whose own SNR is below `min_snr`, the worst first.
+def weak_parts(
+    got: Array, want: Array, min_snr: float, witness: Array | None = None
+) -> list[Parts]:
+    """Return the cuts that give a small part whose SNR is below `min_snr`, the worst first.
 
     If `want` is a recording, it may be the side that was zeroed. A `witness` of the same output
     then tells the scale.
@@ -62,27 +79,34 @@ def weak_parts(got: Array, want: Array, min_snr: float, witness: Array | None = 
     negligible = _NEGLIGIBLE * max(typical_magnitude(signal), _LEAST_TYPICAL)
     if error.max(initial=0) <= negligible:
         return []
-    with np.errstate(over="ignore"):
-        signal = np.square(signal).reshape(want.shape)
-        error = np.square(np.maximum(error - negligible, 0)).reshape(want.shape)
-    parts = [part for axis in range(want.ndim) for part in _along(axis, signal, error, min_snr)]
-    return sorted(parts, key=lambda part: np.round(part.snr_db))
+    signal = signal.reshape(want.shape)
+    error = np.maximum(error - negligible, 0).reshape(want.shape)
+    cuts = [cut for axis in range(want.ndim) for cut in _along(axis, signal, error, min_snr)]
+    return sorted(cuts, key=lambda cut: np.round(cut.worst_snr))
 
 
-def _along(axis: int, signal: Array, error: Array, min_snr: float) -> Iterator[Part]:
-    """Yield the weak parts along one axis, given the squares of the signal and of the error."""
+def _slice_energies(values: Array, axis: int) -> Array:
+    """Return the sum of squares of each slice along `axis`."""
+    table = values.reshape(math.prod(values.shape[:axis]), values.shape[axis], -1)
+    return np.asarray(np.einsum("ijk,ijk->j", table, table))
+
+
+def _along(axis: int, signal: Array, error: Array, min_snr: float) -> Iterator[Parts]:
+    """Yield the cuts along one axis that give a weak part."""
     if signal.shape[axis] == 1:
         return
-    others = tuple(index for index in range(signal.ndim) if index != axis)
-    slice_signal, slice_error = signal.sum(others), error.sum(others)
+    slice_signal, slice_error = _slice_energies(signal, axis), _slice_energies(error, axis)
     for labels in _groupings(slice_signal, signal.size // signal.shape[axis]):
-        part_signal = np.sqrt(np.bincount(labels, slice_signal))
-        part_error = np.sqrt(np.bincount(labels, slice_error))
+        part_signal = np.bincount(labels, slice_signal)
+        with np.errstate(all="ignore"):
+            snrs = 10 * np.log10(part_signal / np.bincount(labels, slice_error))
         # A part that should be all zeros has no scale of its own.
-        is_weak = (part_signal > 0) & (part_error * 10 ** (min_snr / 20) > part_signal)
-        for label in np.flatnonzero(is_weak):
-            snr_db = decibels(part_signal[label], part_error[label])
-            yield Part(axis, np.flatnonzero(labels == label), snr_db)
+        has_scale = part_signal > 0
+        widths = np.bincount(labels)
+        is_small = _SMALL**2 * part_signal * widths[has_scale].sum() < part_signal.sum() * widths
+        is_weak = has_scale & is_small & (snrs < min_snr)
+        if is_weak.any():
+            yield Parts(axis, labels, snrs, is_weak)
 
 
 def _groupings(energies: Array, slice_size: int) -> Iterator[Array]:

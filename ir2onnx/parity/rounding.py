@@ -10,6 +10,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -24,7 +25,7 @@ from ir2onnx.parity.metrics import (
     scale_error,
     snr,
 )
-from ir2onnx.parity.parts import Part
+from ir2onnx.parity.parts import Parts
 from ir2onnx.parity.tolerances import INT8, RTOL, Precision, elementwise
 from ir2onnx.sources.frontends import OpenSource
 from irsource.arrays import Array
@@ -47,8 +48,13 @@ _RESCALING = {
     *("qnn.concatenate", "qnn.leaky_relu", "qnn.mul", "qnn.requantize", "qnn.subtract"),
 }
 # These only move the values of a state, which is large and passes through them in every layer.
-STATE_OPS = {"coreml_update_state", "read_state", "slice_update"}
+_STATE_OPS = {"coreml_update_state", "read_state", "slice_update"}
 _CHUNK = 1 << 15  # Stays in the cache.
+
+
+def is_stored(site: Site) -> bool:
+    """Whether the tensor is a weight or a state, whose values no arithmetic rounds here."""
+    return site.op in _STATE_OPS or site.op.startswith("constexpr_")
 
 
 def perturbed(
@@ -118,32 +124,34 @@ class PerturbedRuns:
                 break
         return False
 
-    def unexplained(self, parts: Sequence[Part], output: Output, exact: Array) -> Sequence[Part]:
+    def unexplained(self, cuts: Sequence[Parts], output: Output, exact: Array) -> Sequence[Parts]:
         """Return the weak parts that are much noisier than in every perturbed run.
 
         A part may be weak by nature, as the tail of a softmax or a nearly dead channel is.
         """
         got, want = output.got, output.want
-        if not parts or exact.shape != got.shape:
-            return parts
+        if not cuts or exact.shape != got.shape:
+            return cuts
         error = distance(got, want).reshape(got.shape)
         for other in self._versions(output):
             noise = distance(other, exact).reshape(got.shape)
             # Kernels may round more coarsely than the perturbation, which the whole output shows.
-            gain = min(max(norm(error) / (norm(noise) or math.inf), 1), _LARGEST_GAIN)
-            parts = [
-                part
-                for part in parts
-                if not _is_within_noise(part.of(error), gain * part.of(noise))
-                # A jump that this run makes too is no damage.
-                and not (self._is_near(part, got, other) and self._is_near(part, want, exact))
-            ]
-            if not parts:
+            noise *= min(max(norm(error) / (norm(noise) or math.inf), 1), _LARGEST_GAIN)
+            remaining = []
+            for cut in cuts:
+                is_weak = cut.is_weak & ~_is_within_noise(cut, error, noise)
+                if is_weak.any():  # A jump that this run makes too is no damage.
+                    is_weak &= ~(self._is_near(cut, got, other) & self._is_near(cut, want, exact))
+                if is_weak.any():
+                    remaining.append(replace(cut, is_weak=is_weak))
+            if not (cuts := remaining):
                 break
-        return parts
+        return cuts
 
-    def _is_near(self, part: Part, got: Array, want: Array) -> bool:
-        return snr(part.of(got), part.of(want)) >= self._precision.floor_snr
+    def _is_near(self, cut: Parts, got: Array, want: Array) -> Array:
+        error = cut.norms(distance(got, want).reshape(got.shape))
+        signal = cut.norms(magnitudes(want).reshape(got.shape))
+        return np.asarray(error * 10 ** (self._precision.floor_snr / 20) <= signal)
 
     def _is_as_noisy(self, got: Array, want: Array, other: Array, exact: Array) -> bool:
         if snr(got, want) < self._precision.floor_snr:
@@ -176,7 +184,7 @@ class PerturbedRuns:
         random = np.random.default_rng([multiplier, noise > 0])
 
         def observe(site: Site, array: Array) -> Array:
-            if site.op in STATE_OPS or site.op.startswith("constexpr_"):
+            if is_stored(site):
                 return array
             if is_int8 and site.op in _RESCALING:
                 return off_by_one(array, random)
@@ -187,13 +195,12 @@ class PerturbedRuns:
         return {}
 
 
-def _is_within_noise(error: Array, noise: Array) -> bool:
-    """Compare two norms, with a margin that widens as the error lies in fewer values."""
-    size = norm(error)
-    if math.isinf(size):
-        return False
-    concentration = norm(np.square(error / size))  # 1 / sqrt(n) for n equal errors.
-    return size <= (_MARGIN + _CHANCE * concentration) * norm(noise)
+def _is_within_noise(cut: Parts, error: Array, noise: Array) -> Array:
+    """Compare the norms of each part, with a margin that widens as fewer values hold the error."""
+    size = cut.norms(error)
+    with np.errstate(all="ignore"):
+        concentration = cut.norms(np.square(error)) / np.square(size)  # 1/sqrt(n) for n equal ones.
+        return np.asarray(size <= (_MARGIN + _CHANCE * concentration) * cut.norms(noise))
 
 
 def _is_as_unbiased(got: Array, want: Array, other: Array, exact: Array) -> bool:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from ir2onnx.parity.rounding import STATE_OPS, PerturbedRuns
+from ir2onnx.parity.rounding import PerturbedRuns, is_stored
 from ir2onnx.parity.tolerances import Precision
 from ir2onnx.sources.frontends import OpenSource
 from irsource.arrays import Array
@@ -57,7 +57,7 @@ class Run:
         self.sites[site] = array.nbytes
         if array.dtype.kind == "f" and array.size:
             self.float_sites.add(site)
-            if site.op not in STATE_OPS:
+            if not is_stored(site):
                 self._record_range(site, array)
 
     def _record_range(self, site: Site, array: Array) -> None:

@@ -37,6 +37,8 @@ _BINDER = Binder(Array, np.ndarray, np.asarray, lambda array: array)
 # NumPy checks the interpreter's operands: sizes and indices that come with the inputs can be wrong.
 _OPERAND_ERRORS = (ValueError, IndexError, TypeError, ArithmeticError, MemoryError)
 _CHECK_INPUTS = "check the shapes and values of the inputs"
+# These only move values that are rounded already, and a state is large.
+_MOVE_STATES = {"coreml_update_state", "read_state", "slice_update"}
 # Decompressed and widened weights are kept from run to run, up to this size for one program.
 KEPT_WEIGHT_BYTES = 2 << 30
 
@@ -216,7 +218,8 @@ class _Machine:
         element = None if statement.op == "cast" else declared.element
         if array.dtype.kind == "f" and (element or self._implied_element(statement)) == "fp16":
             self._halves.add(result.name)
-            if self._true_half or statement.op.startswith("constexpr_"):
+            is_rounded = self._true_half and statement.op not in _MOVE_STATES
+            if is_rounded or statement.op.startswith("constexpr_"):
                 array = array.astype(np.float16).astype(np.float32)
         return array
 

@@ -8,12 +8,14 @@ from __future__ import annotations
 from bisect import bisect_left
 from collections.abc import Collection
 from contextlib import suppress
+from functools import cache
 
 import numpy as np
 
 from ir2onnx.parity.compare import Judge
 from ir2onnx.parity.diagnosis.findings import Finding
 from ir2onnx.parity.models import Model
+from ir2onnx.parity.rounding import is_stored
 from ir2onnx.parity.runs import HALF_MAX, HALF_TINY, Run
 from ir2onnx.parity.tolerances import FP16
 from irsource.arrays import Array
@@ -67,7 +69,8 @@ def _source_halves(run: Run) -> set[str]:
     names = set()
 
     def observe(site: Site, array: Array) -> None:
-        if array.dtype == np.float32 and np.array_equal(array.astype(np.float16), array, True):
+        is_computed = array.dtype == np.float32 and not is_stored(site)
+        if is_computed and np.array_equal(array.astype(np.float16), array, True):
             names.add(site.name)
 
     with suppress(SourceError):  # An overflow can become an index; the names before it will do.
@@ -84,11 +87,16 @@ def _first_harmful(judge: Judge, halves: Collection[str], rounds: bool) -> tuple
     if not halves or not _spoils_outputs(judge, halves, events, rounds) or not events:
         return None
     names = [site.name for site in events]
-    index = bisect_left(
-        range(len(names) - 1),
-        True,
-        key=lambda last: _spoils_outputs(judge, set(names[: last + 1]), {}, rounds),
-    )
+
+    @cache
+    def is_harmful(last: int) -> bool:
+        return _spoils_outputs(judge, set(names[: last + 1]), {}, rounds)
+
+    # The first overflow is the usual cause, and two runs can show that.
+    overflows = (index for index, event in enumerate(events.values()) if " overflows " in event)
+    index = next(overflows, 0)
+    if not is_harmful(index) or (index and is_harmful(index - 1)):
+        index = bisect_left(range(len(names) - 1), True, key=is_harmful)
     return list(events.items())[index]
 
 

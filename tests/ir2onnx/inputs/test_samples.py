@@ -45,6 +45,12 @@ def test_a_length_fits_the_positions_that_it_masks():
     assert (inputs["x_len"].tolist(), y.all()) == ([5], True)
 
 
+def test_a_causal_mask_is_additive_and_differs_from_causal_in_two_places():
+    sampler = Sampler([port("causal_mask", (1, 1, 3, 4), "f2")])
+    mask = sampler.inputs(sampler.shapes()[0])["causal_mask"]
+    assert (mask[0, 0] / -1e4).tolist() == [[0, 0, 1, 1], [0, 0, 0, 0], [0, 1, 0, 0]]
+
+
 def test_names_and_kinds_decide_the_rest():
     sampler = Sampler(
         [

@@ -106,7 +106,7 @@ def test_scores_are_found_in_small_and_flat_outputs(want, is_score):
     got = want * 1.001
     assert not weak_parts(got, want, 25)
     got[is_score] = 0
-    assert weak_parts(got, want, 25)[0].snr_db == pytest.approx(0, abs=0.1)
+    assert weak_parts(got, want, 25)[0].worst_snr == pytest.approx(0, abs=0.1)
 
 
 def test_logits_that_are_near_zero_by_chance_are_no_part():

@@ -40,6 +40,13 @@ def branch(
     flag = _flag(b, condition)
     if (decided := small_contents(flag)) is not None:
         return list(then() if decided.item() else otherwise())
+    return undecided_branch(b, flag, then, otherwise)
+
+
+def undecided_branch(
+    b: Builder, flag: Value, then: Callable[[], Values], otherwise: Callable[[], Values]
+) -> list[Value]:
+    """An If node on a boolean scalar, which is left to the runtime even if it is a constant."""
     graphs = {}
     for name, build in ("then_branch", then), ("else_branch", otherwise):
         with b.inside(Graph()) as graphs[name]:

@@ -44,16 +44,19 @@ def interpreted(text, weights, inputs):
         return next(iter(reference.run(program, inputs, Diagnostics()).values()))
 
 
-def kernels(model):
-    """The operators that ONNX Runtime runs, after its own fusions."""
+def optimized(model):
+    """The graph that ONNX Runtime runs, after its own fusions."""
     with tempfile.TemporaryDirectory() as folder:
         path, settings = Path(folder, "model.onnx"), onnxruntime.SessionOptions()
         write(model.compiled, path)
         settings.optimized_model_filepath = str(Path(folder, "optimized.onnx"))
         settings.log_severity_level = 3
         onnxruntime.InferenceSession(path, settings, ["CPUExecutionProvider"])
-        graph = onnx.load(settings.optimized_model_filepath).graph
-    return Counter(node.op_type for node in graph.node)
+        return onnx.load(settings.optimized_model_filepath).graph
+
+
+def kernels(model):
+    return Counter(node.op_type for node in optimized(model).node)
 
 
 def quantized(body, weights=None, *, levels=1, flexible=(), options=None, **inputs):

@@ -23,6 +23,7 @@ from onnxgen.targets.cpu import (
     long_sums,
     nchwc,
     polyphase_conv,
+    signed_weights,
     stft,
     winograd,
 )
@@ -34,6 +35,7 @@ from onnxgen.targets.cpu.transposes import transpose_by_fast_kernels
 def backend(options: CompileOptions, int8: bool) -> Backend:
     # The deferred bias is computed at load from float weights, which fp16 and int8 do not keep.
     keeps_float_weights = options.precision != "fp16" and not int8
+    has_xor = options.opset != 17  # Without BitwiseXor, converting weights at load is slow.
     return Backend(
         attention_fusion=fuse_attention_for_cpu,
         before_layers=[[*CANONICAL, *stft.RULES]],
@@ -49,7 +51,7 @@ def backend(options: CompileOptions, int8: bool) -> Backend:
             [transpose_by_fast_kernels, layout.cast_into_output],
         ],
         late_fusions=[*(decoder_steps.ROUNDS if options.split_states else []), winograd.rules()],
-        legalization=long_sums.RULES,
+        legalization=[*long_sums.RULES, *(signed_weights.RULES if has_xor else [])],
     )
 
 

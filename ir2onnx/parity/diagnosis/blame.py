@@ -22,6 +22,11 @@ from onnxgen.rewriting.driver import Rewrite
 
 _LITERAL = CompileOptions(optimize=False, precision="fp32")
 _REPORT = "this is a bug in ir2onnx; please report it"
+_LOOPS = ("while", "while_loop")
+_IN_LOOP = (
+    "values inside a loop are not compared, and one that ends on a threshold may take another "
+    "turn by rounding alone; if this one does not, please report it"
+)
 _OTHER_RUNTIME = "try another version of onnxruntime, or --no-optimize"
 
 
@@ -122,6 +127,8 @@ class Diagnosis:
                 "so the network amplifies rounding errors on these inputs",
                 hint="check it with real inputs and weights, or set a tolerance with --min-snr",
             )
+        if fault and fault.site.op in _LOOPS:
+            return _at(fault, "lowering", "its lowering or a rounding error is to blame", _IN_LOOP)
         return _at(fault, "lowering", "the lowering is to blame", _REPORT)
 
     def _rounded_scales(self) -> Finding | None:

@@ -150,6 +150,19 @@ def test_a_wrong_lowering(kind, network, name, batch_bytes, monkeypatch):
     assert found["line"] == line_of(NETWORKS[kind], f"{name}(")
 
 
+def test_a_loop_that_diverges_is_not_surely_our_bug(monkeypatch):
+    misdefine(monkeypatch, "relay", "tanh")
+    text = """def @main(%x: Tensor[(4), float32]) {
+      let %loop = fn (%i: int32, %h: Tensor[(4), float32]) {
+        if (less(%i, 3)) { %loop(add(%i, 1), tanh(%h)) } else { %h }
+      };
+      %loop(0, %x)
+    }"""
+    found = divergence(saved("loop.relay", text))
+    assert (found["blame"], found["op"]) == ("lowering", "while")
+    assert "by rounding alone" in found["hint"]
+
+
 def test_a_wrong_lowering_of_the_last_statement(monkeypatch):
     misdefine(monkeypatch, "relay", "tanh")
     text = relay("%x: Tensor[(4), float32]", "negative(%x)", "tanh(%0)")

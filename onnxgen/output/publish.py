@@ -67,6 +67,9 @@ def publish_with_data(data: Path, models: Mapping[Path, onnx.ModelProto], sync: 
         if not usual.exists():
             suspects.add(usual)
             return install(usual)
+        if stored_digest(usual) == digest:  # Whatever reads it now goes on to get the same weights.
+            with suppress(PermissionError):
+                return install(usual)
         install(spare)
         if not _is_read(usual):
             suspects.add(usual)

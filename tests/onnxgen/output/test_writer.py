@@ -132,6 +132,13 @@ def test_weights_that_another_model_reads_are_kept(path, monkeypatch, limit, kee
         assert names(path) == sorted({name, "m.onnx.data", *(file.name for file in files)})
 
 
+def test_a_copy_of_the_model_makes_no_second_file_of_the_same_weights(path):
+    copy = shutil.copy(path, path.with_name("copy.onnx"))
+    writer.write(adding(2), path)
+    assert (result_of(copy), result_of(path)) == (4, 4)
+    assert names(path) == ["copy.onnx", "m.onnx", "m.onnx.data"]
+
+
 def test_a_link_to_the_model_or_a_similar_name_keeps_no_old_weights(path):
     writer.write(adding(7), other := path.with_name("am.onnx"))
     path.with_name("latest.onnx").symlink_to(path.name)

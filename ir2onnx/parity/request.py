@@ -13,7 +13,8 @@ from ir2onnx.formatting import names_text
 from ir2onnx.inputs.files import read_inputs, read_npz
 from ir2onnx.onnx_files import read_info
 from ir2onnx.options import Keywords, Provider, Settings, as_path
-from ir2onnx.parity.tolerances import Limits
+from ir2onnx.parity.models import Model
+from ir2onnx.parity.tolerances import INT8, Limits
 from ir2onnx.sessions.feeds import checked_feeds
 from irsource.arrays import Array
 from irsource.errors import Diagnostics, SourceError
@@ -68,6 +69,8 @@ class Request:
             return self
         recorded = read_info(self.model).options or {}
         known = {name: recorded[name] for name in Keywords.__annotations__ if name in recorded}
+        if recorded and "quantize" not in recorded:  # Releases 0.1.0 and 0.2.0 did not record it.
+            known["quantize"] = "int8" if Model(self.model).precision.name == INT8.name else None
         with suppress(SourceError):  # A later version may have targets that this one lacks.
             return replace(self, settings=Settings.of(known | self.settings.given()))
         return self

@@ -13,7 +13,7 @@ import pytest
 
 import ir2onnx
 from ir2onnx.commands import group
-from tests.support.front import invoke
+from tests.support.front import invoke, layout
 
 STORED = Path(__file__).with_name("release_0_1_0")
 SURFACE = json.loads((STORED / "surface.json").read_text())
@@ -29,15 +29,6 @@ WEIGHT = (np.arange(1024).reshape(32, 32) % 7 - 3) / 4
 @pytest.fixture(autouse=True)
 def stored_files(tmp_path):
     shutil.copytree(STORED, tmp_path, dirs_exist_ok=True)
-
-
-def layout(document, path=""):
-    """The path and JSON type of each value, as in `.runs[].ok: bool`."""
-    if isinstance(document, dict):
-        return {leaf for key, item in document.items() for leaf in layout(item, f"{path}.{key}")}
-    if isinstance(document, list):
-        return {f"{path}[]"}.union(*(layout(item, f"{path}[]") for item in document))
-    return {f"{path}: {type(document).__name__}"}
 
 
 @pytest.mark.parametrize("name", SURFACE["functions"])

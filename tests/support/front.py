@@ -83,6 +83,15 @@ def invoke(*words: object, entry=main) -> Result:
     return Result(status, out.getvalue(), err.getvalue())
 
 
+def layout(document, path=""):
+    """The path and JSON type of each value, as in `.runs[].ok: bool`."""
+    if isinstance(document, dict):
+        return {leaf for key, item in document.items() for leaf in layout(item, f"{path}.{key}")}
+    if isinstance(document, list):
+        return {f"{path}[]"}.union(*(layout(item, f"{path}[]") for item in document))
+    return {f"{path}: {type(document).__name__}"}
+
+
 def saved(path: str | Path, content: str | bytes) -> Path:
     path = Path(path)
     path.parent.mkdir(parents=True, exist_ok=True)

@@ -126,6 +126,11 @@ def decibels(signal: float, noise: float) -> float:
     return 20 * (math.log10(signal) - math.log10(noise)) if signal else -math.inf
 
 
+def snr_text(snr_db: float) -> str:
+    """Round down to a tenth, so that 19.97 dB is not shown as meeting a limit of 20."""
+    return f"{np.floor(snr_db * 10 + 1e-6) / 10:.1f}"
+
+
 def snr(got: Array, want: Array) -> float:
     if got.shape != want.shape:
         return -math.inf

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ir2onnx.parity.metrics import distance, magnitudes, typical_magnitude
+from ir2onnx.parity.metrics import distance, magnitudes, snr_text, typical_magnitude
 from irsource.arrays import Array
 
 # The SNR of the whole speaks for every part whose values are not this many times smaller.
@@ -60,7 +60,7 @@ class Parts:
         else:
             where = f"{len(indices)} indices between {first} and {last}"
         where += f" of axis {self.axis}"
-        return f"the SNR is {self.worst_snr:.1f} dB at {where}, below {min_snr:g}"
+        return f"the SNR is {snr_text(self.worst_snr)} dB at {where}, below {min_snr:g}"
 
 
 def weak_parts(

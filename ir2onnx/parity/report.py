@@ -12,6 +12,7 @@ from ir2onnx.formatting import counted, shape_text, table
 from ir2onnx.parity.compare import Comparison
 from ir2onnx.parity.diagnosis.divergence import TracedValue
 from ir2onnx.parity.diagnosis.findings import Finding
+from ir2onnx.parity.metrics import snr_text
 from ir2onnx.results import ParityReport
 from irsource.errors import Diagnostic, printable, render_all
 from irsource.frontend import Site
@@ -110,7 +111,7 @@ def cells(found: Comparison) -> tuple[str, ...]:
     measures = ("-", "-", "-")
     if difference.compared:
         error = found.worst[0] if found.worst else difference.max_abs_error
-        measures = (f"{difference.snr_db:.1f}", f"{error:.2g}", _limit_text(found))
+        measures = (snr_text(difference.snr_db), f"{error:.2g}", _limit_text(found))
     return (
         found.name,
         *measures,
@@ -138,7 +139,8 @@ def _verdict(found: Comparison) -> str:
     if found.problem:
         return f"FAILED: {found.problem}"
     if found.by_rounding:
-        return "ok: beyond the limit, but within rounding"
+        missed = "beyond the limit" if difference.compared else "another shape"
+        return f"ok: {missed}, but within rounding"
     if not difference.compared:
         cause = "no value is finite" if difference.nan + difference.inf else "it is empty"
         return f"not compared: {cause}"

@@ -10,7 +10,7 @@ from numbers import Real
 import numpy as np
 
 from ir2onnx.options import EVERY_OUTPUT, Limit, flag_of
-from ir2onnx.parity.metrics import distance, magnitudes, snr, typical_magnitude
+from ir2onnx.parity.metrics import distance, magnitudes, snr, snr_text, typical_magnitude
 from ir2onnx.parity.parts import weak_parts
 from irsource.arrays import Array
 from irsource.errors import SourceError, suggest
@@ -74,7 +74,7 @@ class Tolerance:
         if self.rtol is not None and (count := int(self.outside(got, want).sum())):
             return f"{count} of {want.size + cropped_zeros} values differ"
         if self.min_snr is not None and (found := snr(got, want)) < self.min_snr:
-            return f"the SNR is {found:.1f} dB, below {self.min_snr:g}"
+            return f"the SNR is {snr_text(found)} dB, below {self.min_snr:g}"
         return None
 
 

@@ -78,6 +78,7 @@ def test_the_table_shows_the_worst_error_beside_its_own_limit():
     ]
     assert table_row([1002, 0.5], [1000, 0], **limits)[2:4] == ["0.5", "0.12"]
     assert table_row([3, 4.5], [3, 4], min_snr=19)[1:4] == ["20.0", "0.5", "SNR 19 dB"]
+    assert table_row([3, 4.501], [3, 4], min_snr=20)[-1] == "FAILED: the SNR is 19.9 dB, below 20"
 
 
 @pytest.mark.filterwarnings("ignore:.*holds a NaN")

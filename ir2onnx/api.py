@@ -53,6 +53,7 @@ def load(
     **options: Unpack[ConvertKeywords],
 ) -> Session:
     """A callable model. A source is converted first, by default for the provider's target."""
+    from ir2onnx.inputs.reader import InputReader
     from ir2onnx.opening import open_functions
     from ir2onnx.sessions.session import Session
 
@@ -60,7 +61,7 @@ def load(
         path, running = as_path(source_or_onnx, "source_or_onnx"), SessionOptions(provider, threads)
         settings = Settings.of(options, ConvertKeywords)
         functions = cleanup.enter_context(open_functions(path, settings, running, diagnostics))
-        return Session(functions, cleanup.pop_all())
+        return Session(functions, cleanup.pop_all(), InputReader)
 
 
 def inspect(

@@ -9,6 +9,7 @@ import numpy as np
 
 from ir2onnx.formatting import counted, names_text
 from ir2onnx.inputs.files import read_file, read_inputs
+from ir2onnx.inputs.reader import InputReader
 from ir2onnx.progress import Progress
 from ir2onnx.sessions.feeds import checked_feeds
 from irsource.array_spool import ArraySpool
@@ -36,7 +37,8 @@ def read_samples(
         files = _sample_files(given, diagnostics)
         named, total = _from_files(files, ports, diagnostics), len(files)
     else:
-        named, total = _numbered(given), len(given) if isinstance(given, Sized) else 0
+        reader, total = InputReader(ports), len(given) if isinstance(given, Sized) else 0
+        named = ((name, reader.read(sample, diagnostics)) for name, sample in _numbered(given))
     samples = ArraySpool()
     for name, arrays in named:
         progress("reading samples", len(samples), total or None)

@@ -15,7 +15,7 @@ import numpy as np
 
 from ir2onnx.formatting import names_text
 from ir2onnx.inputs.audio import read_sound
-from ir2onnx.inputs.images import read_picture
+from ir2onnx.inputs.images import read_picture, warn_of_unit_range
 from ir2onnx.inputs.samples import first_that_runs
 from ir2onnx.options import as_path
 from ir2onnx.sessions.feeds import checked_feeds, port_named
@@ -74,6 +74,9 @@ def read_inputs(
             hint=suggest(unused[0], by_name, "inputs"),
         )
     inputs = {name: array for name, array in arrays.items() if name in by_name}
+    for name, array in inputs.items():
+        if name not in files:
+            warn_of_unit_range(by_name[name], array, diagnostics)
     for name, text in files.items():
         port = port_named(by_name, name)
         if _NUMBERS.fullmatch(text) and not Path(text[:200]).exists():
@@ -96,7 +99,9 @@ def read_file(path: Path, port: Port, diagnostics: Diagnostics) -> Array:
         head = stream.read(16)
     if head.startswith(np.lib.format.MAGIC_PREFIX):
         with _numpy_file(path):
-            return np.asarray(np.load(path, allow_pickle=False))
+            array = np.asarray(np.load(path, allow_pickle=False))
+        warn_of_unit_range(port, array, diagnostics)
+        return array
     if _WAV.match(head):
         return read_sound(path, port, diagnostics)
     if _PICTURE.match(head):

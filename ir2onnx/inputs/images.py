@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -37,25 +39,31 @@ def require_pillow(purpose: str, otherwise: str) -> None:
 
 
 def read_picture(path: Path, port: Port, diagnostics: Diagnostics) -> Array:
-    layout = _layout(port)
+    _layout(port)  # An input that takes no picture is the first thing to report.
     require_pillow(f"reading {path}", "give a .npy file")
+    from PIL import Image
+
+    with _decoding(str(path)), Image.open(path) as opened:
+        if getattr(opened, "is_animated", False) and opened.format != "MPO":
+            diagnostics.warn(f"{path} holds several pictures, and only the first is read")
+        return picture_array(opened, str(path), port, diagnostics)
+
+
+def picture_array(given: Picture, name: str, port: Port, diagnostics: Diagnostics) -> Array:
+    """The picture in the size, layout and colour order of `port`. Messages call it `name`."""
     from PIL import Image, ImageOps
 
+    layout = _layout(port)
     mode = {"GRAYSCALE": "L", "BGR": "RGB", "BGRA": "RGBA"}.get(layout.color, layout.color)
-    try:
-        with Image.open(path) as opened:
-            if getattr(opened, "is_animated", False) and opened.format != "MPO":
-                diagnostics.warn(f"{path} holds several pictures, and only the first is read")
-            picture = _in_8_bits(ImageOps.exif_transpose(opened) or opened, opened.format)
-            if mode != "RGBA" and picture.has_transparency_data:
-                picture = _on_background(picture, path, diagnostics)
-            picture = picture.convert(mode)
-    except (OSError, ValueError, TypeError, SyntaxError, Image.DecompressionBombError) as error:
-        raise SourceError(f"cannot read the picture {path}: {error}") from None
+    with _decoding(name):
+        picture = _in_8_bits(ImageOps.exif_transpose(given) or given, given.format)
+        if mode != "RGBA" and picture.has_transparency_data:
+            picture = _on_background(picture, name, diagnostics)
+        picture = picture.convert(mode)
     height, width = _size(port, layout.height_axis, picture.height, picture.width)
     if picture.size != (width, height):
         diagnostics.warn(
-            f"{path} is resized from {picture.width}x{picture.height} to {width}x{height} "
+            f"{name} is resized from {picture.width}x{picture.height} to {width}x{height} "
             f"for `{port.name}`"
         )
         picture = picture.resize((width, height), Image.Resampling.BILINEAR)
@@ -65,6 +73,31 @@ def read_picture(path: Path, port: Port, diagnostics: Diagnostics) -> Array:
             hint="if the model expects normalised values, prepare them and give a .npy file",
         )
     return _arranged(np.atleast_3d(np.asarray(picture)), layout, port)
+
+
+def warn_of_unit_range(port: Port, value: object, diagnostics: Diagnostics) -> None:
+    """Warn of pixels that were divided by 255, in which the model would see a black picture."""
+    has_any_range = port.color == "GRAYSCALE" and port.dtype == np.float16  # Such as a depth map.
+    if port.kind != "image" or has_any_range:
+        return
+    with suppress(ValueError, TypeError, RuntimeError):  # The check of types reports these.
+        pixels = np.asarray(value)
+        if 0 < pixels.max() <= 1 and pixels.min() >= 0:
+            diagnostics.warn(
+                f"all values of `{port.name}` lie between 0 and 1, "
+                "but an image input takes 0 to 255",
+                hint="give the picture itself, or multiply by 255; the model scales it as it needs",
+            )
+
+
+@contextmanager
+def _decoding(name: str) -> Iterator[None]:
+    from PIL import Image
+
+    try:
+        yield
+    except (OSError, ValueError, TypeError, SyntaxError, Image.DecompressionBombError) as error:
+        raise SourceError(f"cannot read the picture {name}: {error}") from None
 
 
 def _in_8_bits(picture: Picture, file_format: str | None) -> Picture:
@@ -81,7 +114,7 @@ def _in_8_bits(picture: Picture, file_format: str | None) -> Picture:
     return picture
 
 
-def _on_background(picture: Picture, path: Path, diagnostics: Diagnostics) -> Picture:
+def _on_background(picture: Picture, name: str, diagnostics: Diagnostics) -> Picture:
     """Dropping the alpha channel would turn black ink on a transparent page all black."""
     from PIL import Image
 
@@ -92,7 +125,7 @@ def _on_background(picture: Picture, path: Path, diagnostics: Diagnostics) -> Pi
     is_white_ink = pixels[pixels[..., 3] > 0, :3].min(initial=255) >= 240 and pixels[..., 3].any()
     color = "black" if is_white_ink else "white"
     diagnostics.warn(
-        f"the transparent parts of {path} are made {color}",
+        f"the transparent parts of {name} are made {color}",
         hint="for another background, save the picture without transparency",
     )
     return Image.alpha_composite(Image.new("RGBA", picture.size, color), picture)

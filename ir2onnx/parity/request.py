@@ -11,6 +11,7 @@ import numpy as np
 
 from ir2onnx.formatting import names_text
 from ir2onnx.inputs.files import read_inputs, read_npz
+from ir2onnx.inputs.reader import InputReader
 from ir2onnx.onnx_files import read_info
 from ir2onnx.options import Keywords, Provider, Settings, as_path
 from ir2onnx.parity.models import Model
@@ -78,7 +79,7 @@ class Request:
     def feeds(self, ports: Sequence[Port], diagnostics: Diagnostics) -> dict[str, Array] | None:
         """Return the inputs that the user gave, or None if samples are to be used."""
         if isinstance(self.inputs, Mapping):
-            return checked_feeds(ports, self.inputs)
+            return checked_feeds(ports, InputReader(ports).read(self.inputs, diagnostics))
         if self.inputs or self.input_files:
             return checked_feeds(
                 ports, read_inputs(ports, self.inputs, self.input_files, diagnostics)

@@ -67,6 +67,8 @@ class Started:
 
     session: InferenceSession
     engine: EngineMaker
+    # An engine on the host keeps nothing between runs but the states.
+    is_on_host: bool = False
 
 
 def require_provider(name: str) -> None:
@@ -85,7 +87,7 @@ def start(path: Path, options: SessionOptions, diagnostics: Diagnostics) -> Star
         _report_cpu_nodes(session, options, frozenset(), diagnostics)
     else:
         session = _session(path, options, {})
-    return Started(session, partial(_host_engine, session))
+    return Started(session, partial(_host_engine, session), is_on_host=True)
 
 
 def _start_cuda(path: Path, options: SessionOptions, diagnostics: Diagnostics) -> Started:

@@ -41,6 +41,8 @@ class Runner:
     split: Sequence[SplitState] = ()
     siblings: Mapping[str, str] = field(default_factory=dict)
     group: str = ""
+    # Whether several threads may be in `run` at once.
+    is_reentrant: bool = False
     _carrying: bool = False
 
     @property
@@ -158,4 +160,5 @@ def started_runner(started: Started, info: ModelInfo) -> Runner:
         split=info.split,
         siblings=info.siblings,
         group=info.group,
+        is_reentrant=started.is_on_host and not names,
     )

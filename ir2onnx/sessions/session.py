@@ -3,32 +3,45 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from copy import copy
-from threading import Lock
-from typing import Self
+from typing import Protocol, Self
 
 from ir2onnx.error_handling import python_call
 from ir2onnx.formatting import counted, names_text
 from ir2onnx.sessions.functions import Functions
+from ir2onnx.sessions.shared_lock import SharedLock
 from irsource.arrays import Array
-from irsource.errors import SourceError
+from irsource.errors import Diagnostics, SourceError
 from irsource.frontend import Port, state_output
+
+
+class Reader(Protocol):
+    def read(self, given: Mapping[str, object], diagnostics: Diagnostics) -> dict[str, object]:
+        """Replace pictures and paths by arrays."""
 
 
 class Session:
     """Call it with the inputs by keyword, by position or as one mapping; outputs come by name.
 
-    States start at zero and are carried from call to call. Calls from several threads take turns.
+    An image input also takes a Pillow image or a path. States start at zero and are carried from
+    call to call. Threads may share a session: on the CPU, calls without states run side by side.
     """
 
-    def __init__(self, functions: Functions, cleanup: ExitStack) -> None:
+    def __init__(
+        self,
+        functions: Functions,
+        cleanup: ExitStack,
+        reader_of: Callable[[Sequence[Port]], Reader],
+    ) -> None:
         self._functions = functions
         self._runner = functions.first
         # A session from `function` keeps alive the one whose collection closes the files.
         self._owner: Session | None = None
-        self._lock = Lock()
+        self._lock = SharedLock()
+        self._reader_of = reader_of
+        self._reader = reader_of(self._runner.interface.inputs)
         self._close = weakref.finalize(self, cleanup.close)
 
     @property
@@ -49,31 +62,34 @@ class Session:
     @property
     def state(self) -> dict[str, Array]:
         """A copy of the states. Pass it with the inputs of a later call to go on from here."""
-        with self._lock:
+        with self._lock.exclusive():
             return self._open().state(self._runner)
 
     def __call__(self, /, *positional: object, **named: object) -> dict[str, Array]:
-        with python_call() as diagnostics, self._lock:
-            return self._open().run(self._runner, self._by_name(positional, named), diagnostics)
+        with python_call() as diagnostics:
+            given = self._reader.read(self._by_name(positional, named), diagnostics)
+            with self._lock.shared() if self._runner.is_reentrant else self._lock.exclusive():
+                return self._open().run(self._runner, given, diagnostics)
 
     def function(self, name: str) -> Session:
         """The session of a function that was converted together with this one.
 
         The two share their states, and closing one closes both.
         """
-        with python_call() as diagnostics, self._lock:
+        with python_call() as diagnostics, self._lock.exclusive():
             other = copy(self)
             other._runner, other._owner = self._open().runner(str(name), diagnostics), self
+            other._reader = self._reader_of(other._runner.interface.inputs)
             return other
 
     def reset(self) -> None:
         """Set the states to zero."""
-        with self._lock:
+        with self._lock.exclusive():
             self._functions.reset()
 
     def close(self) -> None:
         """Remove the temporary files now, rather than when the session is collected."""
-        with self._lock:
+        with self._lock.exclusive():
             self._close()
 
     def __enter__(self) -> Self:

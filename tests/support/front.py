@@ -64,6 +64,15 @@ tuple<string, dict<string, list<tensor<int32, [2]>, ?>>>>(\
     } -> (y);
 }
 """
+CHANNEL_MEANS = """\
+program(1.3)
+{
+    func main<ios18>(tensor<fp32, [1, 3, 2, 2]> x) {
+        tensor<int32, [2]> axes = const()[val = tensor<int32, [2]>([2, 3])];
+        tensor<fp32, [1, 3]> y = reduce_mean(axes = axes, keep_dims = bool(false), x = x);
+    } -> (y);
+}
+"""
 
 
 @dataclass(frozen=True)
@@ -103,6 +112,14 @@ def bundle(folder: str | Path = "m.mlmodelc", text: str = MIL, blob: bytes | Non
     if blob is not None:
         saved(Path(folder, "weights", "weight.bin"), blob)
     return saved(Path(folder, "model.mil"), text).parent
+
+
+def colour_classifier(folder: str | Path = "colours.mlmodelc") -> Path:
+    """Its scores are the means of the channels of a BGR image of 2 by 2 pixels."""
+    image = {"name": "x", "type": "Image", "colorspace": "BGR", "isColor": "1"}
+    about = {"inputSchema": [image], "classLabels": ["blue", "green", "red"]}
+    saved(Path(folder, "metadata.json"), json.dumps([about]))
+    return bundle(folder, CHANNEL_MEANS, None)
 
 
 def onnx_file(graph: str, path: str | Path = "plain.onnx") -> Path:

@@ -22,6 +22,7 @@ from onnxgen.passes import (
     linear,
     normalization,
     rotary,
+    row_slices,
 )
 from onnxgen.passes.attention import biases, masks, simplify
 from onnxgen.passes.attention.fuse import ATTENTION, fuse_attention
@@ -178,7 +179,9 @@ def fuse(c: Compilation) -> None:
 def merge_layers(c: Compilation) -> None:
     """Make each layer one Gemm or Conv, with its bias, scale and batch norm inside."""
     as_products = weights.convolution_rules(c.block_kernels, c.quantizes)
-    c.optimize(*c.backend.before_layers, [*LAYERS, *as_products])
+    layers = [*LAYERS, *as_products, row_slices.slice_rows_earlier]
+    # Twice: the slices of a residual's two paths can move on only once CSE has merged them.
+    c.optimize(*c.backend.before_layers, layers, layers, [biases.drop_key_bias])
 
 
 def hoist_products(c: Compilation) -> None:
@@ -192,14 +195,15 @@ def choose_precision(c: Compilation) -> None:
     observe = c.calibrator.observe if c.calibrator else None
     groups: list[LayerGroup] = []
     if c.quantizes:
-        groups += planning.plan_products(c.rewriter, observe)
+        attentions = [node for node in c.b.main.nodes if c.backend.runs_int8_scores(node)]
+        groups += planning.plan_products(c.b, c.block_kernels, attentions, observe)
     if c.calibrator:
         c.calibrator.choose(groups)
 
 
 def select_kernels(c: Compilation) -> None:
     """Replace pseudo-ops by the target's kernels."""
-    c.optimize([biases.drop_key_bias], *c.backend.before_attention)
+    c.optimize(*c.backend.before_attention)
     if c.ports.states:
         c.optimize(*c.backend.cache_kernels(c.ports))
         c.require([writes.scatter_into_cache])

@@ -1,4 +1,4 @@
-"""Builds If and Loop nodes from callbacks."""
+"""Builds If, Loop and Scan nodes from callbacks."""
 
 from __future__ import annotations
 
@@ -86,3 +86,14 @@ def loop(
             return b.append("Loop", [None, first_flag, *initial], types, {"body": graph})
         graph.discard()
         shapes = settled
+
+
+def mapped(b: Builder, stacks: Values, body: Callable[[Values], Value]) -> Value:
+    """A Scan that applies `body` along the first axis of `stacks`, and stacks the results."""
+    with b.inside(Graph()) as graph:
+        graph.inputs = [b.fresh(stack.dtype, stack.dims[1:]) for stack in stacks]
+        result = body(graph.inputs)
+        graph.set_outputs([result])
+    result_type = (result.dtype, [stacks[0].dims[0], *result.dims])
+    attrs = {"body": graph, "num_scan_inputs": len(stacks)}
+    return b.append("Scan", stacks, [result_type], attrs)[0]

@@ -47,6 +47,8 @@ class Backend:
     # Rewrites that only pay on this provider.
     tuning: Rounds = ()
     runs_int8: bool = True
+    # Whether one of `attention_kernels` multiplies this node's queries and keys in int8.
+    runs_int8_scores: Callable[[Node], bool] = lambda node: False
     # The kernels that compute with packed weights, if the provider has them.
     block_kernels: BlockKernels | None = None
     # Whether an embedding may be read as it is stored, with the rows expanded at run time.

@@ -59,14 +59,14 @@ def defer_value_bias(b: Builder, node: Node) -> Value | None:
     layer, view = values[0], values[1].view
     if not all(value.is_constant for value in (layer[2], *node.operands[1:])):
         return None
-    if not _keeps_columns(attended, view, rows.view, layer.output.dims[1]):
+    if not keeps_columns(attended, view, rows.view, layer.output.dims[1]):
         return None
     joined = apply_view(b, _without_bias(b, attended, 2, layer, view), rows.view)
     bias = b.Gemm(b.unsqueeze(layer[2], [0]), *node.inputs[1:], **node.attrs)
     return b.Gemm(joined, node[1], b.squeeze(bias, [0]), **node.attrs)
 
 
-def _keeps_columns(attended: Node, into: View, out_of: View, columns: Dim) -> bool:
+def keeps_columns(attended: Node, into: View, out_of: View, columns: Dim) -> bool:
     """Whether column j of the value projection is column j again once the heads are merged."""
     _, heads, _, width = attended.output.dims
     if attended[2].dims[1] != heads or out_of.dims[1] != columns:

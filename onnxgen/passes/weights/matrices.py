@@ -38,6 +38,11 @@ class Matrix:
         first, second = _sides(self.source)
         return (second, first) if self.transposed else (first, second)
 
+    @property
+    def output_axis(self) -> int:
+        """The axis of the source that has an entry for each output."""
+        return _long_axes(self.source)[self.transposed]
+
     def oriented(self, b: Builder, part: Value) -> Value:
         """The source, or its codes or scales, as a matrix with the outputs first."""
         flat = b.reshape(part, [part.dims[axis] for axis in _long_axes(self.source)])
@@ -138,6 +143,15 @@ def _scaled(b: Builder, matrix: Matrix, factors: Value, on_outputs: bool) -> Mat
     if on_outputs:
         return replace(matrix, output_factors=b.expand(factors, [len(matrix.outputs)]))
     return replace(matrix, input_factors=factors)
+
+
+def is_private(weight: Value) -> bool:
+    """Whether only one layer reads the tensors that a weight is made of, or its slice of them."""
+    while weight.has_one_user or all(user.op == "Slice" for user in weight.users):
+        if weight.node is None:
+            return True
+        weight = max(weight.node.operands, key=lambda operand: operand.nbytes)
+    return False
 
 
 def code_bits(weight: Value) -> int | None:

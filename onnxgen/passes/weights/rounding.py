@@ -24,6 +24,7 @@ from onnxgen.building.builder import Builder
 from onnxgen.building.derived_weights import Chunks, chunks_of, derived_by_rows
 from onnxgen.ir.dtypes import F32, U8
 from onnxgen.ir.graph import Value
+from onnxgen.passes.weights.rotation import hadamard, rotate_by
 
 # A gain also coarsens the other weights of its block, by the root of 1 + gain² / 64.
 LARGEST_GAIN = 12
@@ -49,14 +50,7 @@ class Basis:
         size, outer = self.size, self.size // 8
         factors = hadamard(outer).reshape(outer, 1, outer, 1), hadamard(8).reshape(8, 1, 8) / size
         rotation = b.reshape(b.Mul(*map(b.constant, factors)), [size, size])
-        return b.reshape(b.MatMul(b.reshape(x, [x.size // size, size]), rotation), x.dims)
-
-
-@cache
-def hadamard(size: int) -> Array:
-    """Sylvester's matrix of 1 and -1. It is symmetric, and its square is `size` times I."""
-    half = hadamard(size // 2) if size > 1 else None
-    return np.ones((1, 1), F32) if half is None else np.block([[half, half], [half, -half]])
+        return rotate_by(b, x, rotation)
 
 
 def inverse_gains(weights: Sequence[Value]) -> Weight:

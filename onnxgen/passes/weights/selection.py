@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Literal
+
 from onnxgen.analysis.view_tracing import trace
 from onnxgen.building.builder import Builder
 from onnxgen.ir import dims as d
@@ -21,7 +23,7 @@ FEW_ROWS = 8
 # The CPU's exact 8-bit kernel expands its weight at each run, which takes as long as 130 rows do.
 MANY_ROWS = 1024
 LEAST_VOCABULARY = 1000
-_CACHE_WRITES = {"GroupQueryAttention", "ScatterND", "TensorScatter"}
+_CACHE_WRITES = {"CacheWrite", "GroupQueryAttention", "ScatterND", "TensorScatter"}
 
 
 def is_decoder(graph: Graph) -> bool:
@@ -56,6 +58,30 @@ def _peers(b: Builder, node: Node, matrix: Matrix) -> list[Matrix]:
     return [peer for peer in found if peer.shape[1] == matrix.shape[1]]
 
 
+class KernelChoice:
+    """Which kernel suits a layer, given those that the target has."""
+
+    def __init__(self, graph: Graph, kernels: BlockKernels | None) -> None:
+        self._has_blocks = kernels is not None
+        self._is_decoder = is_decoder(graph)
+
+    def reads_weights_mostly(self, layer: Layer) -> bool:
+        # Whisper's decoder also projects all the frames of the encoder.
+        is_decoding = self._is_decoder and not d.at_least(layer.rows, MANY_ROWS)
+        return is_decoding or d.at_most(layer.rows, FEW_ROWS)
+
+    def int8_kernel(self, layer: Layer) -> Literal["blocks", "rows"] | None:
+        """What the input is quantized by: short blocks, whole rows, or nothing if neither pays."""
+        matrix = layer.matrix
+        bits = None if obstacle(matrix) else code_bits(matrix.source)
+        is_large = to_int8.pays((len(matrix.outputs), matrix.shape[1]))
+        # On many rows the kernel for whole rows is over twice as fast.
+        suits_blocks = self.reads_weights_mostly(layer) and block_size(matrix.shape[1])
+        if self._has_blocks and (bits == 4 or (suits_blocks and (bits or is_large))):
+            return "blocks"
+        return "rows" if is_large else None
+
+
 class Selection:
     """The state that the rules share: which tensors have been stored in which form."""
 
@@ -63,9 +89,9 @@ class Selection:
         self, graph: Graph, kernels: BlockKernels | None, int8: bool, planes: BitPlanes
     ) -> None:
         self.kernels, self.int8 = kernels, int8
-        self.is_decoder = is_decoder(graph)
+        self.choice = KernelChoice(graph, kernels)
         self.blocks = BlockStore(short_blocks=int8)
-        self.integers = to_int8.IntegerStore()
+        self.integers = to_int8.IntegerStore(for_onnx_runtime=kernels is not None)
         self.planes = planes
         self.looked_up: set[Value] = set()
 
@@ -113,11 +139,6 @@ class Selection:
 
         rewriter.run([look_up_stored_rows], required=self.int8)
 
-    def _reads_weights_mostly(self, layer: Layer) -> bool:
-        # Whisper's decoder also projects all the frames of the encoder.
-        is_decoding = self.is_decoder and not d.at_least(layer.rows, MANY_ROWS)
-        return is_decoding or d.at_most(layer.rows, FEW_ROWS)
-
     def _packed(self, b: Builder, layer: Layer) -> Value | Declined:
         """The exact product with the source's own codes."""
         assert self.kernels is not None
@@ -125,7 +146,7 @@ class Selection:
             return Declined(reason)
         planes = 1
         if code_bits(layer.matrix.source) == 8 and not self.kernels.is_fast_at_8_bits:
-            if self._reads_weights_mostly(layer):
+            if self.choice.reads_weights_mostly(layer):
                 planes = 2  # Two 4-bit products take an eighth of the time of one 8-bit product.
             elif not d.at_least(layer.rows, MANY_ROWS):
                 return Declined("the exact 8-bit kernel would be up to twice as slow as fp32")
@@ -134,17 +155,15 @@ class Selection:
 
     def _quantized(self, b: Builder, node: Node, layer: Layer) -> Value | Declined:
         """The product with int8 activations."""
-        matrix = layer.matrix
-        bits = None if obstacle(matrix) else code_bits(matrix.source)
-        is_large = to_int8.pays((len(matrix.outputs), matrix.shape[1]))
-        # On many rows MatMulInteger is over twice as fast, but has one scale for a whole row.
-        has_blocks = self._reads_weights_mostly(layer) and block_size(matrix.shape[1])
-        if self.kernels and (bits == 4 or (has_blocks and (bits or is_large))):
-            blocks = self.blocks.blocks(b, matrix, peers=[] if bits else _peers(b, node, matrix))
+        matrix, kernel = layer.matrix, self.choice.int8_kernel(layer)
+        if kernel == "blocks":
+            assert self.kernels is not None
+            peers = _peers(b, node, matrix) if obstacle(matrix) else []
+            blocks = self.blocks.blocks(b, matrix, peers=peers)
             return block_product(b, layer, blocks, self.kernels, int8_activations=True)
-        if not is_large:
+        if kernel is None:
             return Declined("the weight is too small to pay for quantizing the input")
-        return self.integers.product(b, layer)
+        return self.integers.product(b, layer, node.calibration)
 
     def _shared_rows(self, b: Builder, node: Node, matrix: Matrix) -> Value | None:
         """The rows, from the form that a product stored or that the gather kernel can read."""

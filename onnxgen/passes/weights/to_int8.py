@@ -1,27 +1,25 @@
-"""Dynamic int8 quantization of linear layers, in the form that ONNX Runtime fuses."""
+"""Linear layers with int8 weights, whose input is conditioned and quantized at each run."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from irsource.arrays import Array
-from irsource.weights import Weight
 from onnxgen.building.builder import Builder
-from onnxgen.building.derived_weights import derived_by_rows, derived_weight
-from onnxgen.ir.dtypes import F32, I8, U8
-from onnxgen.ir.graph import Value
-from onnxgen.passes.weights.matrices import Layer, Matrix, code_bits
-from onnxgen.semantics.compression import SCALED
-from onnxgen.semantics.operators import ATTENTIONS, NORMS, without_domain
+from onnxgen.ir.dtypes import F32, U8
+from onnxgen.ir.graph import CONTRIB, Value
+from onnxgen.passes.weights.conditioning import Conditioning, plain_conditioning
+from onnxgen.passes.weights.int8_weights import Integers, has_own_codes, own_codes, rounded
+from onnxgen.passes.weights.matrices import Layer, Matrix
+from onnxgen.passes.weights.rotation import Rotations, rotate_by
 
-# Without VNNI, x86 adds pairs of uint8 x int8 products in 16 bits: 2 * 255 * 64 just fits.
-LARGEST_CODE = 64
 # Below these, quantizing the activations costs what the integer product saves.
 LEAST_SIDE = 32
 LEAST_ELEMENTS = 1 << 14
+INTEGER_PRODUCT = f"{CONTRIB}MatMulIntegerToFloat"
+_TINY = float(np.finfo(F32).tiny)
 
 
 def pays(sides: Sequence[int]) -> bool:
@@ -30,117 +28,134 @@ def pays(sides: Sequence[int]) -> bool:
 
 
 @dataclass(frozen=True)
-class _Integers:
-    """Codes [inputs, outputs], with a scale and perhaps a zero point for each output."""
+class _Quantized:
+    """An input as `(codes - zero_point) * scale`, and times `row_scales` if there are any."""
 
     codes: Value
-    scales: Value
-    zero_points: Value | None = None
+    scale: Value
+    zero_point: Value
+    row_scales: Value | None = None
 
 
 class IntegerStore:
-    """Makes the int8 form of each source tensor once, however many layers share it."""
+    """Makes the int8 form of each source tensor once, however many layers share it.
 
-    def __init__(self) -> None:
-        self._stored: dict[tuple[Value, bool], _Integers] = {}
+    With `for_onnx_runtime`, the products use its own kernel. Otherwise they are standard operators,
+    in the form that it fuses into that kernel.
+    """
+
+    def __init__(self, for_onnx_runtime: bool) -> None:
+        self._for_onnx_runtime = for_onnx_runtime
+        self._stored: dict[tuple[Value, bool], tuple[Integers, Conditioning]] = {}
+        self._rotations = Rotations()
+        # Products that share these constants are merged up to their kernels by CSE.
+        self._factors: dict[Conditioning, Value] = {}
+        self._shifts: dict[Conditioning, Value] = {}
 
     @property
     def sources(self) -> set[Value]:
         return {source for source, _ in self._stored}
 
-    def product(self, b: Builder, layer: Layer) -> Value:
-        key = layer.matrix.key
-        if key not in self._stored:
-            self._stored[key] = _own_codes(b, layer.matrix) or _rounded(b, layer.matrix)
-        weight, x = self._share(b, layer.matrix), b.cast(layer.x, F32)
-        peaks = None if _has_even_rows(x) else _row_peaks(b, x)
-        codes, scale, zero = b.multi(
-            "DynamicQuantizeLinear", b.Div(x, peaks) if peaks else x, outputs=3
-        )
-        sums = b.MatMulInteger(codes, weight.codes, zero, weight.zero_points)
-        y = b.Mul(b.cast(sums, F32), b.Mul(scale, weight.scales))
-        if peaks:
-            y = b.Mul(y, peaks)
-        if layer.bias:
-            y = b.Add(y, b.cast(layer.bias, F32))
+    def product(self, b: Builder, layer: Layer, planned: object) -> Value:
+        """A weight that several layers share is stored for the conditioning of the first."""
+        matrix = layer.matrix
+        if isinstance(planned, Conditioning) and planned.fits(matrix.shape[1]):
+            wanted = planned
+        else:
+            wanted = plain_conditioning(layer.x)
+        if matrix.key not in self._stored and has_own_codes(matrix):
+            self._stored[matrix.key] = own_codes(b, matrix), Conditioning(1, wanted.per_row)
+        elif matrix.key not in self._stored:
+            self._stored[matrix.key] = rounded(b, matrix, wanted), wanted
+        weight, conditioning = self._share(b, matrix), self._stored[matrix.key][1]
+        x = self._conditioned(b, b.cast(layer.x, F32), conditioning)
+        bias = layer.bias and b.cast(layer.bias, F32)
+        if weight.offsets:
+            bias = b.Add(bias, weight.offsets) if bias else weight.offsets
+        y = self._multiplied(b, self._quantized(b, x, wanted.per_row), weight, bias)
         return b.cast(y, layer.x.dtype)
 
     def rows(self, b: Builder, matrix: Matrix, indices: Value) -> Value | None:
         """Rows of an embedding in fp32, if a product has stored the same table."""
         if matrix.key not in self._stored:
             return None
-        weight = self._share(b, matrix)
+        weight, conditioning = self._share(b, matrix), self._stored[matrix.key][1]
         rows = b.cast(b.Gather(weight.codes, indices, axis=1), F32)
         if weight.zero_points:
             rows = b.Sub(rows, b.cast(b.Gather(weight.zero_points, indices), F32))
-        return b.move_axis(b.Mul(rows, b.Gather(weight.scales, indices)), 0, -1)
+        rows = b.move_axis(b.Mul(rows, b.Gather(weight.scales, indices)), 0, -1)
+        if conditioning.rotation > 1:
+            inverse = b.swap_last_axes(self._rotations.matrix(b, conditioning.rotation))
+            rows = rotate_by(b, rows, inverse)
+        return rows if conditioning.scale is None else b.Div(rows, conditioning.scale)
 
-    def _share(self, b: Builder, matrix: Matrix) -> _Integers:
-        whole = self._stored[matrix.key]
-        scales = matrix.rows_of(b, whole.scales)
-        return _Integers(
+    def _share(self, b: Builder, matrix: Matrix) -> Integers:
+        whole, factors = self._stored[matrix.key][0], matrix.output_factors
+
+        def scaled(vector: Value) -> Value:
+            part = matrix.rows_of(b, vector)
+            return b.Mul(part, factors) if factors else part
+
+        return Integers(
             matrix.rows_of(b, whole.codes, axis=1),
-            b.Mul(scales, matrix.output_factors) if matrix.output_factors else scales,
+            scaled(whole.scales),
             whole.zero_points and matrix.rows_of(b, whole.zero_points),
+            whole.offsets and scaled(whole.offsets),
         )
 
+    def _conditioned(self, b: Builder, x: Value, conditioning: Conditioning) -> Value:
+        """The shift and the factor fold into a norm before them that has no other user."""
+        if conditioning.center is not None:
+            x = b.Add(x, self._shifts.setdefault(conditioning, b.constant(-conditioning.center)))
+        if conditioning.scale is not None:
+            x = b.Mul(x, self._factors.setdefault(conditioning, b.constant(1 / conditioning.scale)))
+        if conditioning.rotation > 1:
+            x = rotate_by(b, x, self._rotations.matrix(b, conditioning.rotation))
+        return x
 
-def _transposed(b: Builder, weight: Weight) -> Value:
-    return b.weight(Weight(weight.dtype, weight.shape[::-1], lambda: weight.load().T))
+    def _quantized(self, b: Builder, x: Value, per_row: bool) -> _Quantized:
+        if not per_row:
+            return _Quantized(*b.multi("DynamicQuantizeLinear", x, outputs=3))
+        if self._for_onnx_runtime and x.rank == 2:
+            scales = row_scales(b, x, -128, 127)
+            codes = quantize_rows(b, x, scales, np.uint8(128))
+            return _Quantized(codes, b.constant(1.0), b.constant(128, U8), b.unsqueeze(scales, [1]))
+        # Other runtimes take a scale for each row only if it is constant.
+        peaks = b.unsqueeze(row_scales(b, x, -1, 1), [-1])
+        return replace(self._quantized(b, b.Div(x, peaks), False), row_scales=peaks)
 
-
-def _own_codes(b: Builder, matrix: Matrix) -> _Integers | None:
-    """The source's codes, if it has 8 bits and a scale for each output.
-
-    They are stored as uint8, whose products the runtime adds in 32 bits on every processor.
-    """
-    node, outputs = matrix.source.node, matrix.shape[0]
-    if node is None or node.op != SCALED or code_bits(matrix.source) != 8:
-        return None
-    codes, scale, *offset = (matrix.oriented(b, operand) for operand in node.operands)
-    if scale.shape not in ((outputs, 1), (1, 1)) or any(z.dtype != codes.dtype for z in offset):
-        return None
-    shift = np.uint8(128 * (codes.dtype == I8))
-
-    def vector(parameter: Value) -> Value:
-        return b.expand(b.reshape(parameter, [-1]), [outputs])
-
-    zeros = vector(offset[0]) if offset else b.full([outputs], 0, codes.dtype)
-    unsigned = derived_by_rows(codes, outputs, U8, matrix.shape, lambda x, _: x.view(U8) + shift)
-    return _Integers(
-        _transposed(b, unsigned),
-        b.weight(derived_weight(vector(scale), F32, [outputs], np.asarray)),
-        b.weight(derived_weight(zeros, U8, [outputs], lambda x: x.view(U8) + shift)),
-    )
-
-
-def _rounded(b: Builder, matrix: Matrix) -> _Integers:
-    values, outputs = matrix.oriented(b, matrix.source), matrix.shape[0]
-
-    def scales(rows: Array, _: slice) -> Array:
-        peaks = np.abs(rows.astype(F32, copy=False)).max(1, keepdims=True)
-        return np.asarray(np.maximum(peaks / LARGEST_CODE, np.finfo(F32).tiny))
-
-    def codes(rows: Array, where: slice) -> Array:
-        rows = rows.astype(F32, copy=False)
-        return np.asarray(np.rint(rows / scales(rows, where)))
-
-    return _Integers(
-        _transposed(b, derived_by_rows(values, outputs, I8, matrix.shape, codes)),
-        b.weight(derived_by_rows(values, outputs, F32, [outputs], scales)),
-    )
+    def _multiplied(self, b: Builder, x: _Quantized, weight: Integers, bias: Value | None) -> Value:
+        outputs = weight.codes.dims[1:]
+        if self._for_onnx_runtime:
+            is_inside = bias is not None and bias.dims == outputs and not x.row_scales
+            inputs = [x.codes, weight.codes, x.scale, weight.scales, x.zero_point]
+            y = integer_product(b, [*inputs, weight.zero_points, bias if is_inside else None])
+            bias = None if is_inside else bias
+        else:
+            sums = b.MatMulInteger(x.codes, weight.codes, x.zero_point, weight.zero_points)
+            y = b.Mul(b.cast(sums, F32), b.Mul(x.scale, weight.scales))
+        y = b.Mul(y, x.row_scales) if x.row_scales else y
+        return b.Add(y, bias) if bias else y
 
 
-def _has_even_rows(x: Value) -> bool:
-    while view := x.made_by("Cast", "Reshape", "Squeeze", "Transpose", "Unsqueeze"):
-        x = view[0]
-    return x.node is not None and without_domain(x.node.op) in NORMS | ATTENTIONS
+def integer_product(b: Builder, inputs: Sequence[Value | None]) -> Value:
+    """ONNX Runtime's kernel. It takes two matrices, their scales, their zero points and a bias."""
+    codes, weight, *rest = inputs
+    assert codes is not None and weight is not None
+    while rest[-1] is None:
+        rest.pop()
+    result = (F32, [*codes.dims[:-1], weight.dims[-1]])
+    return b.append(INTEGER_PRODUCT, [codes, weight, *rest], [result], {})[0]
 
 
-def _row_peaks(b: Builder, x: Value) -> Value:
-    """The largest magnitude in each row, by which the row is divided before it is quantized.
+def row_scales(b: Builder, x: Value, lowest: int, highest: int) -> Value:
+    """The least scale for each row of `x` that brings it between these two codes."""
+    high, low = (b.reduce(op, x, [-1], keepdims=False) for op in ("ReduceMax", "ReduceMin"))
+    return b.Max(b.Mul(high, 1 / highest), b.Mul(low, 1 / lowest), _TINY)
 
-    DynamicQuantizeLinear has one scale for the tensor, so outlier rows would take all the bits.
-    """
-    highest, lowest = (b.reduce(op, x, [-1]) for op in ("ReduceMax", "ReduceMin"))
-    return b.Max(highest, b.Neg(lowest), float(np.finfo(F32).tiny))
+
+def quantize_rows(b: Builder, matrix: Value, scales: Value, zero_point: np.integer) -> Value:
+    """The codes of a matrix, with a scale for each row. By column would be 240 times slower."""
+    zero_points = b.full(b.Shape(scales), int(zero_point), zero_point.dtype)
+    with b.exact_types():  # Rules take this operator to have one scale.
+        return b.QuantizeLinear(matrix, scales, b.refine(zero_points, scales.dims), axis=0)

@@ -29,6 +29,8 @@ from onnxgen.targets.cpu import (
 )
 from onnxgen.targets.cpu.attention import fuse_attention_for_cpu, tiled_attention
 from onnxgen.targets.cpu.group_query_attention import group_query_attention
+from onnxgen.targets.cpu.int8_attention import attention_with_int8_scores, suits_int8_scores
+from onnxgen.targets.cpu.row_tiles import tile_feed_forward
 from onnxgen.targets.cpu.transposes import transpose_by_fast_kernels
 
 
@@ -36,17 +38,25 @@ def backend(options: CompileOptions, int8: bool) -> Backend:
     # The deferred bias is computed at load from float weights, which fp16 and int8 do not keep.
     keeps_float_weights = options.precision != "fp16" and not int8
     has_xor = options.opset != 17  # Without BitwiseXor, converting weights at load is slow.
+    int8_kernels = [attention_with_int8_scores] if int8 else []
     return Backend(
         attention_fusion=fuse_attention_for_cpu,
         before_layers=[[*CANONICAL, *stft.RULES]],
         before_attention=[[defer_value_bias]] if keeps_float_weights else [],
         cache_kernels=lambda ports: [[group_query_attention(ports, options)], [skip_hidden_keys]],
-        attention_kernels=[tiled_attention, standard_attention],
-        attention_kernels_before_23=[tiled_attention, multi_head_attention, repeat_key_heads],
+        attention_kernels=[*int8_kernels, tiled_attention, standard_attention],
+        attention_kernels_before_23=[
+            *int8_kernels,
+            tiled_attention,
+            multi_head_attention,
+            repeat_key_heads,
+        ],
         block_kernels=BlockKernels(
             dtype=F32, takes_bias=True, is_fast_at_8_bits=False, gathers=True
         ),
+        runs_int8_scores=suits_int8_scores,
         tuning=[
+            [tile_feed_forward] if int8 else [],
             *_nchwc_rounds(options, int8),
             [transpose_by_fast_kernels, layout.cast_into_output],
         ],

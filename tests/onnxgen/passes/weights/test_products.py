@@ -169,8 +169,11 @@ def test_int8_activations(w, bits, grows):
     assert error(model(x), x @ w.dense.T) < 0.02
 
 
-@pytest.mark.parametrize(("rows", "kernel"), [(1, "MatMulNBits"), (64, "MatMulInteger")])
-@pytest.mark.parametrize("own_codes", [False, True])
+# A float weight for many rows is rotated, so test_to_int8.py looks at its codes instead.
+@pytest.mark.parametrize(
+    ("rows", "kernel", "own_codes"),
+    [(1, "MatMulNBits", False), (1, "MatMulNBits", True), (64, "MatMulIntegerToFloat", True)],
+)
 def test_the_largest_sums_do_not_saturate(rows, kernel, own_codes):
     x, w = np.ones((rows, 256), np.float32), Quantized((64, 256), (64, 1), bits=8)
     w.codes[:], w.scale[:] = 127, 1 / 127

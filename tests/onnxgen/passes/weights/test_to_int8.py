@@ -33,12 +33,18 @@ def test_every_channel_stays_close(name):
     assert (np.abs(model(X) - expected) <= 0.1 * np.linalg.norm(WEIGHT, axis=0) + 1e-6).all()
 
 
-def test_the_largest_products_cannot_saturate_sixteen_bits():
-    x, weight = np.ones((4, 128), np.float32), np.ones((128, 128), np.float32)
+@pytest.mark.parametrize("inputs", [128, 131, 156])
+@pytest.mark.parametrize("make", [np.ones, lambda shape: normal(*shape), lambda s: -np.eye(*s)])
+def test_the_largest_products_cannot_saturate_sixteen_bits(inputs, make):
+    x, weight = normal(4, inputs), make((inputs, 160)).astype(np.float32)
     model = build(lambda b, x: b.MatMul(x, weight), x, quantize="int8")
-    (codes,) = (found.load() for found in model.compiled.weights.values() if found.dtype == np.int8)
-    assert 2 * 255 * int(np.abs(codes).max()) < 2**15
-    np.testing.assert_allclose(model(x), 128, rtol=1e-5)
+    (codes,) = (w.load() for w in model.compiled.weights.values() if w.shape == weight.shape)
+    assert codes.dtype == np.int8
+    pairs = np.pad(codes.astype(int), [(0, inputs % 2), (0, 0)]).reshape(-1, 2, 160)
+    for extreme in np.maximum(pairs, 0), np.minimum(pairs, 0):
+        assert 255 * np.abs(extreme.sum(1)).max() < 2**15
+    assert np.abs(pairs.sum(1)).max() > 120 or np.abs(pairs).max() == 127
+    assert error(model(x), x @ weight) < 0.03
 
 
 def test_one_huge_token_leaves_the_others_their_bits():

@@ -39,6 +39,8 @@ class ModelInfo:
     group: str = ""
     # The keywords that would make the model again. None if ir2onnx did not make it.
     options: Mapping[str, Any] | None = None
+    # The decibels that calibration measured for each output. Empty if there was none.
+    reached_snr: Mapping[str, float] = field(default_factory=dict)
 
 
 def describe_port(port: Port) -> dict[str, Any]:
@@ -155,6 +157,7 @@ def read_metadata(
             siblings,
             properties.get(data_file.GROUP_KEY) or properties.get(data_file.KEY, ""),
             _options(document, interface),
+            _reached_snr(document),
         )
     except (ValueError, LookupError, TypeError, OverflowError, RecursionError) as error:
         raise SourceError(
@@ -169,6 +172,13 @@ def has_split_states(path: Path) -> bool:
             if entry.strings(1) == [KEY]:
                 return "split_states" in json.loads(bytes(entry.data(2)))
     return False  # Loading the model reports any damage.
+
+
+def _reached_snr(document: Mapping[str, Any]) -> dict[str, float]:
+    reached = dict(document["accuracy"]["snr_db"]) if "accuracy" in document else {}
+    if not all(map(math.isfinite, reached.values())):
+        raise ValueError("an accuracy is not a finite number")
+    return {name: float(decibels) for name, decibels in reached.items()}
 
 
 def _options(document: Mapping[str, Any], interface: Interface) -> dict[str, Any]:

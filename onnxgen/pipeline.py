@@ -30,13 +30,13 @@ from onnxgen.passes.canonical import CANONICAL, SIMPLIFY
 from onnxgen.passes.cse import merge_duplicates
 from onnxgen.passes.input_checks import check_multiples
 from onnxgen.passes.integer import stage as integer
-from onnxgen.passes.precision import to_fp16, to_fp32
+from onnxgen.passes.precision import fp16_planning, int8_planning, to_fp16, to_fp32
 from onnxgen.passes.precision.groups import LayerGroup
 from onnxgen.passes.precision.statistics import Statistic
 from onnxgen.passes.recurrent import driver as recurrent
 from onnxgen.passes.states import split, writes
 from onnxgen.passes.states.parts import Ports
-from onnxgen.passes.weights import planning, report
+from onnxgen.passes.weights import report
 from onnxgen.passes.weights import stage as weights
 from onnxgen.passes.weights.matmul_nbits import BlockKernels
 from onnxgen.rewriting.driver import Rewriter
@@ -196,7 +196,10 @@ def choose_precision(c: Compilation) -> None:
     groups: list[LayerGroup] = []
     if c.quantizes:
         attentions = [node for node in c.b.main.nodes if c.backend.runs_int8_scores(node)]
-        groups += planning.plan_products(c.b, c.block_kernels, attentions, observe)
+        groups += int8_planning.plan_products(c.b, c.block_kernels, attentions, observe)
+    if observe and c.precision == "fp16":
+        fp16_planning.keep_out_of_range(c.b, observe)
+        groups += fp16_planning.fp16_groups(c.b, groups)
     if c.calibrator:
         c.calibrator.choose(groups)
 
@@ -223,7 +226,7 @@ def fold_constants(c: Compilation) -> None:
 def narrow(c: Compilation) -> None:
     """Apply --precision fp16."""
     if c.precision == "fp16":
-        to_fp16.narrow(c.b)
+        to_fp16.narrow(c.b, emulated=c.is_trial)
 
 
 def pack_weights(c: Compilation) -> None:

@@ -54,7 +54,8 @@ def _check(request: Request, diagnostics: Diagnostics, progress: Progress) -> Re
             converting = converted_runner(source, request.build, options, diagnostics, progress)
             runner = cleanup.enter_context(converting)
         assert runner.model
-        result = _Check(request, source, runner, Model(runner.model), diagnostics, progress).run()
+        model = Model(runner.model, has_real_inputs=bool(request.inputs or request.input_files))
+        result = _Check(request, source, runner, model, diagnostics, progress).run()
     for target, render in (request.junit, junit_xml), (request.html, html_page):
         if target:
             with replacing(target) as stream:

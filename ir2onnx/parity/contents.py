@@ -33,6 +33,7 @@ _WEIGHT_SIZE = 256
 _COPY_SHARE = 0.8
 # Masks and tables of few distinct values resemble each other by chance.
 _DISTINCT_VALUES = 8
+_TIE_SHARE = 1e-3
 _SAMPLE, _CHUNK = 4096, 1 << 20
 # A weight that was stored as fp16 is the same weight.
 _RTOL = 2.0**-10
@@ -113,6 +114,8 @@ class WeightCheck:
         large = [name for name, found in tensors.items() if math.prod(found.dims) >= _WEIGHT_SIZE]
         if not (is_ours or large):
             return None
+        if self._model.info.reached_snr:
+            return self._change_in_calibrated(large)
         is_alike = _node_signatures(self._model.graph) == _node_signatures(self._usual.graph)
         unmatched = 0
         for name in tensors if is_alike else large:
@@ -123,7 +126,7 @@ class WeightCheck:
                 want = self._counterpart(name if is_ours and "~" not in name else None, got)
             if want is None or want.shape != got.shape:
                 unmatched += 1
-            elif count := _count_changed(got, want):
+            elif (count := _count_changed(got, want)) and not _are_ties(name, got, want, count):
                 return self._finding(name, count, got.size)
         if unmatched:
             diagnostics.warn(
@@ -131,6 +134,15 @@ class WeightCheck:
                 "source's, and so only show in the outputs",
                 hint="repeat the flags that the model was converted with, or convert it again",
             )
+        return None
+
+    def _change_in_calibrated(self, names: Sequence[str]) -> Finding | None:
+        """Weights that were fitted to samples cannot be made again, but the source's own can."""
+        for name in names:
+            if "~" not in name and name in self._literal.tensors:
+                got, want = self._model.weight(name), self._literal.weight(name)
+                if want.shape == got.shape and (count := _count_changed(got, want)):
+                    return self._finding(name, count, got.size)
         return None
 
     def _conversions(self) -> Iterator[_Conversion]:
@@ -184,6 +196,15 @@ def _share_kept(got: Array, want: Array) -> float:
             want = want.astype(np.float16)
     nonzero = want != 0
     return float(np.mean((got == want)[nonzero])) if nonzero.any() else 1.0
+
+
+def _are_ties(name: str, got: Array, want: Array, count: int) -> bool:
+    """Whether a few codes of our own rounding are one off, as another processor may round them."""
+    is_rounded = "~" in name and got.dtype == want.dtype and got.dtype in (np.int8, np.uint8)
+    if not is_rounded or count > _TIE_SHARE * got.size:
+        return False
+    differing = got != want
+    return bool(np.abs(got[differing].astype(int) - want[differing]).max() == 1)
 
 
 def _count_changed(got: Array, want: Array) -> int:

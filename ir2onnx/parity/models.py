@@ -36,6 +36,12 @@ _QUANTIZERS = {"QLinearConv", "QLinearMatMul", "QuantizeLinear"}
 _FATAL_ONLY = 4
 # The source rounds each `code * scale` to fp16, and MatMulNBits does not: about 73 dB a layer.
 PACKED_FP32 = Precision("fp32", noise=2.0**-13, min_snr=50, floor_snr=35, operator_snr=60)
+# How many decibels one input may fall below what the held-out samples reached together. Made-up
+# inputs are not what the model was calibrated for.
+REAL_INPUT_MARGIN = 6
+MADE_UP_INPUT_MARGIN = 12
+# Calibration compares with our own fp32, which is not much closer than this to the interpreter.
+HIGHEST_REACHED = 56
 
 
 def source_name(node: NodeProto) -> str | None:
@@ -52,10 +58,11 @@ def _quantizes(node: NodeProto) -> bool:
 
 
 class Model:
-    """An ONNX file whose weights stay on disk."""
+    """An ONNX file whose weights stay on disk. It is checked on real inputs, or on made-up ones."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, has_real_inputs: bool = False) -> None:
         self.path = path
+        self._margin = REAL_INPUT_MARGIN if has_real_inputs else MADE_UP_INPUT_MARGIN
         self.graph = load_graph(path)
         self.info = read_info(path)
         self.split, self.outputs = self.info.split, self.info.interface.outputs
@@ -96,12 +103,19 @@ class Model:
     def precision(self) -> Precision:
         """What the graph computes in, whatever its inputs, outputs and weights are stored as."""
         if any(map(_quantizes, self._arithmetic)):
+            reached = self.info.reached_snr.items()
             return replace(
-                INT8, quantized_outputs=frozenset(filter(self._is_quantizer_output, self.outputs))
+                INT8,
+                quantized_outputs=frozenset(filter(self._is_quantizer_output, self.outputs)),
+                output_snr=frozenset((name, self._bar(snr)) for name, snr in reached),
             )
         if self.computes_in_fp16:
             return FP16
         return PACKED_FP32 if any(map(self._has_half_scales, self._arithmetic)) else FP32
+
+    def _bar(self, reached: float) -> float:
+        """The bar for an output that reached so many decibels in calibration."""
+        return round(min(reached, HIGHEST_REACHED) - self._margin, 1)
 
     def _is_quantizer_output(self, name: str) -> bool:
         """Whether the value comes from a quantiser, apart from reshapes, casts and clips."""

@@ -25,7 +25,7 @@ class Precision:
     `noise` is the relative error that one operator may add, and `min_snr` what an output needs.
     Below `floor_snr`, rounding excuses no whole output, and a part of one is suspect. Below
     `operator_snr`, a single operator is at fault. `quantized_outputs` are those that an integer
-    kernel has rounded, which may be off by 1.
+    kernel has rounded, which may be off by 1. `output_snr` replaces `min_snr` for some outputs.
     """
 
     name: str
@@ -34,6 +34,7 @@ class Precision:
     floor_snr: float
     operator_snr: float
     quantized_outputs: frozenset[str] = frozenset()
+    output_snr: frozenset[tuple[str, float]] = frozenset()
 
 
 FP32 = Precision("fp32", noise=2.0**-21, min_snr=None, floor_snr=20, operator_snr=80)
@@ -95,7 +96,7 @@ def default_tolerance(name: str, got: Array, want: Array, precision: Precision) 
     if name in precision.quantized_outputs:
         return Tolerance(0.0, 1.0)
     if got.dtype.kind == "f" and precision.min_snr is not None:
-        return Tolerance(min_snr=precision.min_snr)
+        return Tolerance(min_snr=dict(precision.output_snr).get(name, precision.min_snr))
     return elementwise(got, want)
 
 

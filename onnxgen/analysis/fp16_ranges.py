@@ -114,6 +114,10 @@ class Ranges:
         others = [self.of(value) for value in node.operands if value is not node[index]]
         return hides and self.of(node[index]) == Range.MASK and max(others, default=0) <= Range.MASK
 
+    def is_logit(self, value: Value) -> bool:
+        """Whether only a softmax reads the value, so that it may be as low as it likes."""
+        return value in self._logits
+
     def inputs(self, node: Node) -> list[Range]:
         return [
             Range.FITS if value is None or self._saturates(node, index) else self.of(value)

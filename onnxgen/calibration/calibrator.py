@@ -18,7 +18,7 @@ from onnxgen.calibration.search import Search
 from onnxgen.calibration.trials import finished_clone, without_loss
 from onnxgen.ir import dims as d
 from onnxgen.ir.graph import Value
-from onnxgen.passes.precision.groups import LayerGroup, multiplications
+from onnxgen.passes.precision.groups import LayerGroup, layer_names, multiplications
 from onnxgen.passes.precision.statistics import Statistic
 from onnxgen.pipeline import Compilation
 
@@ -102,6 +102,9 @@ class Calibrator:
         for index in kept:
             for node in groups[index].nodes:
                 node.stays_float = True
+        nodes = list(self._c.b.main.walk())
+        in_float = layer_names([node for node in nodes if node.stays_float])
+        reduced = layer_names([n for group in groups for n in group.nodes if not n.stays_float])
         pairs = zip(self._held_out, reached.seconds, strict=True)
         speedup = statistics.median(self._known[index][1] / seconds for index, seconds in pairs)
         self.accuracy = Accuracy(
@@ -109,8 +112,8 @@ class Calibrator:
             budget,
             len(self._fitting),
             len(self._held_out),
-            sum(len(group.names) for index, group in enumerate(groups) if index not in kept),
-            [name for index in sorted(kept) for name in groups[index].names],
+            len(reduced),
+            in_float,
             round(speedup, 2) if self._c.quantizes else None,
         )
 

@@ -56,7 +56,7 @@ class Diagnosis:
             return self._in_file(None)
         if not self._passes(literal):
             return self._before_passes(literal)
-        if is_given:
+        if is_given and not self._model.info.reached_snr:  # Its samples are not at hand.
             fresh, _ = self._build(self._options, "fresh")
             if self._passes(fresh) and not self._passes(self._model):
                 return self._in_file((fresh, literal))

@@ -26,10 +26,11 @@ class LayerGroup:
     def of(cls, nodes: Sequence[Node]) -> LayerGroup:
         return cls(nodes, d.total(map(multiplications, nodes)))
 
-    @property
-    def names(self) -> list[str]:
-        """The source's names of the layers."""
-        return list(dict.fromkeys(node.site.name if node.site else node.op for node in self.nodes))
+
+def layer_names(nodes: Sequence[Node]) -> list[str]:
+    """The source's names of the products among these nodes."""
+    products = (node for node in nodes if multiplications(node) != 0)
+    return list(dict.fromkeys(node.site.name if node.site else node.op for node in products))
 
 
 def multiplications(node: Node) -> d.Dim:

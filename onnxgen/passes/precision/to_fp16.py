@@ -28,10 +28,16 @@ class _Input:
 
     dtype: DType
     is_mask: bool = False
+    # Whether it is rounded to fp16 and then widened again.
+    is_emulated: bool = False
 
 
-def narrow(b: Builder) -> None:
-    """Compute in fp16. Inputs, outputs and `exact_types` nodes keep their types."""
+def narrow(b: Builder, emulated: bool = False) -> None:
+    """Compute in fp16. Inputs, outputs and `exact_types` nodes keep their types.
+
+    If `emulated`, the nodes stay fp32 and the values around them are rounded to fp16. That is for
+    measuring on a CPU, whose runtime would otherwise skip the rounding between two nodes.
+    """
     ranges = Ranges(b.main)
     live = [node for node in b.main.walk() if not node.output.is_constant]
     halves = _paying_regions({node for node in live if _can_be_half(node, ranges)})
@@ -42,13 +48,16 @@ def narrow(b: Builder) -> None:
         )
     sinks = [b.main.sink, *(graph.sink for node in live for graph in node.subgraphs)]
     wanted = {node: _wanted_inputs(node, node in halves, ranges) for node in [*live, *sinks]}
-    _narrow_graph(b, b.main, halves, wanted, {})
+    if emulated:
+        wanted = {node: _emulated(node, forms, halves) for node, forms in wanted.items()}
+    _narrow_graph(b, b.main, set() if emulated else halves, wanted, {})
     b.main.remove_dead_nodes()
 
 
 def _can_be_half(node: Node, ranges: Ranges) -> bool:
     if (
         node.exact_types
+        or node.stays_float
         or without_domain(node.op) not in HALF_OPERATORS
         or ranges.is_sensitive(node)
     ):
@@ -91,6 +100,14 @@ def _wanted_inputs(node: Node, is_half: bool, ranges: Ranges) -> dict[int, _Inpu
     }
 
 
+def _emulated(node: Node, forms: Mapping[int, _Input], halves: set[Node]) -> dict[int, _Input]:
+    return {
+        index: _Input(F16, form.is_mask, is_emulated=True)
+        for index, form in forms.items()
+        if form.dtype == F16 or node[index].node in halves
+    }
+
+
 def _narrow_graph(
     b: Builder,
     graph: Graph,
@@ -127,6 +144,8 @@ def _narrow_results(node: Node) -> None:
 
 
 def _converted(b: Builder, value: Value, form: _Input) -> Value:
+    if form.is_emulated:
+        return b.cast(_converted(b, value, _Input(F16, form.is_mask)), F32)
     if value.dtype == form.dtype:
         return value
     if form.dtype == F32:

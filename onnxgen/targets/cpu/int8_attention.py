@@ -15,7 +15,7 @@ from onnxgen.building.builder import Builder
 from onnxgen.ir.dtypes import F32
 from onnxgen.ir.graph import Node, Value
 from onnxgen.passes.attention.fuse import ATTENTION
-from onnxgen.passes.weights.planning import BalancedScores
+from onnxgen.passes.precision.int8_planning import BalancedScores
 from onnxgen.passes.weights.to_int8 import integer_product, quantize_rows, row_scales
 from onnxgen.recipes.control_flow import mapped
 from onnxgen.rewriting.rules import rule

@@ -12,6 +12,7 @@ from irsource.arrays import Array
 from onnxgen.building.builder import Builder
 from onnxgen.ir.graph import Node, Value
 from onnxgen.passes.precision.groups import LayerGroup
+from onnxgen.passes.precision.head_bases import HeadBases, projection, value_projection
 from onnxgen.passes.precision.statistics import Moments, Observe
 from onnxgen.passes.weights.conditioning import (
     Channels,
@@ -20,7 +21,6 @@ from onnxgen.passes.weights.conditioning import (
     input_norms,
     plain_conditioning,
 )
-from onnxgen.passes.weights.head_bases import HeadBases, projection, value_projection
 from onnxgen.passes.weights.int8_weights import has_own_codes
 from onnxgen.passes.weights.matmul_nbits import BlockKernels
 from onnxgen.passes.weights.matrices import Layer, is_private, layer_of

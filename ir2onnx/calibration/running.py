@@ -74,7 +74,7 @@ def _session(model: Runnable) -> onnxruntime.InferenceSession:
     values = [onnxruntime.OrtValue.ortvalue_from_numpy(array) for array in arrays]
     config = onnxruntime.SessionOptions()
     config.log_severity_level = FATAL_ONLY
-    config.add_session_config_entry("session.force_spinning_stop", "1")
+    config.add_session_config_entry("session.intra_op.allow_spinning", "0")
     if values:
         config.add_external_initializers(list(model.weights), values)
     with running():

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from functools import partial
 from typing import Literal
 
 from onnxgen.analysis.view_tracing import trace
 from onnxgen.building.builder import Builder
 from onnxgen.ir import dims as d
 from onnxgen.ir.graph import Graph, Node, Value
-from onnxgen.passes.weights import embeddings, to_int8
+from onnxgen.passes.weights import embeddings, outliers, to_int8
 from onnxgen.passes.weights.bit_planes import BitPlanes
 from onnxgen.passes.weights.blocks import BlockStore, block_size, obstacle
 from onnxgen.passes.weights.matmul_nbits import BlockKernels, block_product
@@ -156,14 +158,22 @@ class Selection:
     def _quantized(self, b: Builder, node: Node, layer: Layer) -> Value | Declined:
         """The product with int8 activations."""
         matrix, kernel = layer.matrix, self.choice.int8_kernel(layer)
-        if kernel == "blocks":
-            assert self.kernels is not None
-            peers = _peers(b, node, matrix) if obstacle(matrix) else []
-            blocks = self.blocks.blocks(b, matrix, peers=peers)
-            return block_product(b, layer, blocks, self.kernels, int8_activations=True)
         if kernel is None:
             return Declined("the weight is too small to pay for quantizing the input")
+        if kernel == "blocks" and obstacle(matrix):  # We round it, in a basis that suits outliers.
+            return self._in_blocks(b, layer, _peers(b, node, matrix))
+        in_blocks = kernel == "blocks"
+        if (channels := outliers.outlier_channels(layer)) is not None:
+            product = partial(self._in_blocks if in_blocks else self.integers.product, b)
+            return outliers.with_exact_channels(b, layer, channels, product)
+        if in_blocks:
+            return self._in_blocks(b, layer)
         return self.integers.product(b, layer, node.calibration)
+
+    def _in_blocks(self, b: Builder, layer: Layer, peers: Sequence[Matrix] = ()) -> Value:
+        assert self.kernels is not None
+        blocks = self.blocks.blocks(b, layer.matrix, peers=peers)
+        return block_product(b, layer, blocks, self.kernels, int8_activations=True)
 
     def _shared_rows(self, b: Builder, node: Node, matrix: Matrix) -> Value | None:
         """The rows, from the form that a product stored or that the gather kernel can read."""

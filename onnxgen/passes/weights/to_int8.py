@@ -56,7 +56,7 @@ class IntegerStore:
     def sources(self) -> set[Value]:
         return {source for source, _ in self._stored}
 
-    def product(self, b: Builder, layer: Layer, planned: object) -> Value:
+    def product(self, b: Builder, layer: Layer, planned: object = None) -> Value:
         """A weight that several layers share is stored for the conditioning of the first."""
         matrix = layer.matrix
         if isinstance(planned, Conditioning) and planned.fits(matrix.shape[1]):

@@ -9,6 +9,7 @@ import numpy as np
 
 from ir2onnx.formatting import counted, names_text
 from ir2onnx.inputs.files import read_file, read_inputs
+from ir2onnx.inputs.folders import INPUT_SUFFIXES, sample_files
 from ir2onnx.inputs.reader import InputReader
 from ir2onnx.progress import Progress
 from ir2onnx.sessions.feeds import checked_feeds
@@ -19,10 +20,7 @@ from irsource.frontend import Port
 from onnxgen.calibration.samples import LEAST_SAMPLES
 from onnxgen.options import Calibrate
 
-_SUFFIXES = {
-    *(".npz", ".npy", ".wav"),
-    *(".png", ".jpg", ".jpeg", ".gif", ".bmp", ".tif", ".tiff", ".webp", ".pbm", ".pgm", ".ppm"),
-}
+_SUFFIXES = {".npz", *INPUT_SUFFIXES}
 _FOLDER_HINT = (
     "give a folder with one .npz of named inputs for each sample or, "
     "for a model with one input, with .npy files, pictures or WAV files"
@@ -34,7 +32,7 @@ def read_samples(
 ) -> ArraySpool:
     """The samples in the model's types, with the defaults of the inputs that they leave out."""
     if isinstance(given, Path):
-        files = _sample_files(given, diagnostics)
+        files = sample_files(given, _SUFFIXES, "calibration", _FOLDER_HINT, diagnostics)
         named, total = _from_files(files, ports, diagnostics), len(files)
     else:
         reader, total = InputReader(ports), len(given) if isinstance(given, Sized) else 0
@@ -54,25 +52,6 @@ def read_samples(
             hint="give real inputs that are as varied as those the model will see; 32 are enough",
         )
     return samples
-
-
-def _sample_files(folder: Path, diagnostics: Diagnostics) -> list[Path]:
-    """The samples in a folder and in those below it, without hidden files."""
-    if not folder.is_dir():
-        problem = "is a file, not a folder" if folder.exists() else "does not exist"
-        raise SourceError(f"the calibration folder {folder} {problem}", hint=_FOLDER_HINT)
-    visible = [
-        path
-        for path in sorted(folder.rglob("*"), key=lambda path: path.parts)
-        if path.is_file() and not any(p.startswith(".") for p in path.relative_to(folder).parts)
-    ]
-    files = [path for path in visible if path.suffix.lower() in _SUFFIXES]
-    if not files:
-        problem = "holds no samples" if visible else "is empty"
-        raise SourceError(f"the calibration folder {folder} {problem}", hint=_FOLDER_HINT)
-    if others := [path.name for path in visible if path.suffix.lower() not in _SUFFIXES]:
-        diagnostics.warn(f"{folder} holds {names_text(others, 3)}, which calibration does not read")
-    return files
 
 
 def _from_files(

@@ -46,3 +46,12 @@ def top_labels(
     scores = outputs[max(fitting, key=lambda name: "prob" in name.lower())].ravel()
     best = np.argsort(-scores, kind="stable")[:_LABELS_SHOWN]
     return [{"label": labels[index], "score": float(scores[index])} for index in best]
+
+
+def values_text(array: Mapping[str, Any]) -> str:
+    """The values or the statistics of an array that `describe_array` has described."""
+    if array["values"] is not None:
+        return " ".join(f"{v:.5g}" if isinstance(v, float) else str(v) for v in array["values"])
+    found = [f"{key} {array[key]:.5g}" for key in ("min", "mean", "max") if array[key] is not None]
+    words = {"nan": "NaN", "inf": "infinite"}
+    return ", ".join(found + [f"{array[key]} {word}" for key, word in words.items() if array[key]])

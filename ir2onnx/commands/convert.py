@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
@@ -13,43 +12,72 @@ import click
 
 from ir2onnx.commands.explain import explained
 from ir2onnx.commands.flags import budget_flag, path, source_flags
+from ir2onnx.commands.output_names import distinct_stems, make_folder, stem_of
 from ir2onnx.commands.reporting import Outcome, Reporter
+from ir2onnx.commands.several import each_source
 from ir2onnx.commands.sizes_text import size_text
 from ir2onnx.formatting import bytes_text, counted, names_text, shape_text, table
 from ir2onnx.options import Settings
-from irsource.paths import NOT_UTF8
+from ir2onnx.progress import Progress
+from irsource.errors import Diagnostics, SourceError
 
-_SUFFIXES = re.compile(
-    r"(?:\.(?:mlmodelc|mlpackage|mlmodel|mil|relay|txt|log|md|html?|zip|tar|tgz|gz|bz2|xz))+$",
-    re.IGNORECASE,
-)
 _PORTS_SHOWN = 12
 
 
 @click.command(short_help="Convert a Core ML model or a Relay text to ONNX.")
-@click.argument("source", type=path)
+@click.argument("sources", metavar="SOURCE...", type=path, nargs=-1, required=True)
 @click.option(
     "-o",
     "--output",
     type=path,
     metavar="MODEL.onnx",
-    help="Default: the source's name, in the current folder.",
+    help="Default: the source's name, in the current folder. A folder for several sources.",
 )
 @budget_flag
 @source_flags
 @click.pass_obj
 def convert(
-    reporter: Reporter, source: Path, output: Path | None, settings: Settings, explain: bool
+    reporter: Reporter,
+    sources: Sequence[Path],
+    output: Path | None,
+    settings: Settings,
+    explain: bool,
 ) -> Outcome:
-    """Convert SOURCE to ONNX.
+    """Convert SOURCE to ONNX, or several sources into the folder that -o names.
 
     SOURCE is an .mlmodelc, an .mlpackage, an .mlmodel, a MIL or Relay text, or an archive of one.
     """
+    if len(sources) == 1:
+        output = output or Path(f"{stem_of(sources[0])}.onnx")
+        return _one(sources[0], output, settings, explain, reporter.diagnostics, reporter.progress)
+    from ir2onnx.output_files import check_output
+
+    hint = "write -o FOLDER for several sources, or SOURCE -o MODEL.onnx for one"
+    if output is None:
+        raise SourceError(f"{len(sources)} sources are given, but no folder for them", hint=hint)
+    make_folder(output, "-o", [".onnx"], hint)
+    stems = distinct_stems(sources, without_dots=len(settings.functions) > 1)
+
+    def work(source: Path, diagnostics: Diagnostics, progress: Progress) -> Outcome:
+        model = output / f"{stems[source]}.onnx"
+        check_output(model, sources)
+        return _one(source, model, settings, explain, diagnostics, progress)
+
+    return each_source(reporter, list(stems), work, _files_text)
+
+
+def _one(
+    source: Path,
+    output: Path,
+    settings: Settings,
+    explain: bool,
+    diagnostics: Diagnostics,
+    progress: Progress,
+) -> Outcome:
     start = time.perf_counter()
     from ir2onnx.conversion import convert_path
 
-    output = output or default_output(source)
-    conversion = convert_path(source, output, settings, reporter.diagnostics, reporter.progress)
+    conversion = convert_path(source, output, settings, diagnostics, progress)
     document = asdict(conversion) | {"seconds": round(time.perf_counter() - start, 3)}
     del document["decisions"]
     return explained(
@@ -57,21 +85,15 @@ def convert(
     )
 
 
-def default_output(source: Path) -> Path:
-    """A file inside a bundle, such as `model.mil`, takes the bundle's name."""
-    whole = source.resolve() if source.name in ("", "..") else source.absolute()
-    bundles = [folder for folder in whole.parents if folder.suffix in (".mlmodelc", ".mlpackage")]
-    name = bundles[0].name if bundles and not whole.is_dir() else whole.name
-    stem = NOT_UTF8.sub("_", _SUFFIXES.sub("", name))
-    return Path(f"{stem or 'model'}.onnx")
+def _files_text(report: Mapping[str, Any]) -> str:
+    return f"{' and '.join(report['files'])}: {bytes_text(report['bytes'])}"
 
 
 def _summary(report: Mapping[str, Any]) -> list[str]:
     fusions = ", ".join(f"{count} {kind}" for kind, count in report["fusions"].items())
     weights = ", random weights" if report["random_weights"] else ""
     return [
-        f"wrote {' and '.join(report['files'])}: {bytes_text(report['bytes'])} "
-        f"in {report['seconds']:.1f} s",
+        f"wrote {_files_text(report)} in {report['seconds']:.1f} s",
         *table([*_port_rows("input", report["inputs"]), *_port_rows("output", report["outputs"])]),
         *(f"  size    {size['name']}: {size_text(size)}" for size in report["sizes"]),
         f"  fused   {fusions.replace('_', ' ') or 'nothing'}",

@@ -9,19 +9,17 @@ import os
 import signal
 import sys
 import threading
-import traceback
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from pathlib import Path
 from typing import Any
 
 import click
 
+from ir2onnx.commands.failures import BAD_INPUT, failure, outcome_of
 from ir2onnx.commands.reporting import Outcome, Reporter
 from ir2onnx.error_handling import Stopped, disable_telemetry, stop_on_signal, user_errors
-from irsource.errors import Diagnostic, Error, SourceError, printable
+from irsource.errors import printable
 
-BAD_INPUT, BUG = 2, 3
 _CONTEXT: dict[str, Any] = {"help_option_names": ["-h", "--help"], "max_content_width": 100}
 
 
@@ -66,35 +64,9 @@ def _outcome(
         return Outcome(status=BAD_INPUT)
     except click.UsageError as error:
         path = error.ctx.command_path if error.ctx else name
-        return _failure(BAD_INPUT, error.format_message(), f"see `{path} --help`")
-    except SourceError as error:
-        if error.__cause__:
-            _print_traceback(error)
-        return Outcome(status=BAD_INPUT, errors=error.diagnostics)
-    except Error as error:
-        return _failure(BAD_INPUT, str(error))
+        return failure(BAD_INPUT, error.format_message(), f"see `{path} --help`")
     except Exception as error:
-        return _bug(error)
-
-
-def _failure(status: int, message: str, hint: str | None = None) -> Outcome:
-    return Outcome(status=status, errors=[Diagnostic("error", message, hint=hint)])
-
-
-def _print_traceback(error: Exception) -> None:
-    if os.environ.get("IR2ONNX_DEBUG") == "1":
-        traceback.print_exception(error)
-
-
-def _bug(error: Exception) -> Outcome:
-    _print_traceback(error)
-    frame = traceback.extract_tb(error.__traceback__)[-1]
-    place = f"{'/'.join(Path(frame.filename).parts[-2:])}:{frame.lineno}"
-    return _failure(
-        BUG,
-        f"this is a bug in ir2onnx: {type(error).__name__} at {place}: {error}",
-        "please report it, with what the same command prints when IR2ONNX_DEBUG=1 is set",
-    )
+        return outcome_of(error)
 
 
 def _lost_output(error: OSError) -> int:

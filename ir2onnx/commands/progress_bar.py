@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import sys
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 _PATIENCE_SECONDS = 2.0
 _REFRESH_SECONDS = 0.1
@@ -15,19 +17,28 @@ class ProgressBars:
     def __init__(self) -> None:
         self._now: tuple[str, int, int | None] = ("starting", 0, None)
         self._finished = threading.Event()
-        self._thread = threading.Thread(target=self._draw, daemon=True)
+        self._thread: threading.Thread | None = None
 
     def __call__(self, stage: str, done: int = 0, total: int | None = None) -> None:
         self._now = stage, done, total
 
     def __enter__(self) -> None:
         if sys.stderr and sys.stderr.isatty():
+            self._finished.clear()
+            self._thread = threading.Thread(target=self._draw, daemon=True)
             self._thread.start()
 
     def __exit__(self, *exception: object) -> None:
         self._finished.set()
-        if self._thread.is_alive():
+        if self._thread:
             self._thread.join()
+
+    @contextmanager
+    def hidden(self) -> Iterator[None]:
+        """Take the bar away while something else is printed."""
+        self.__exit__()
+        yield
+        self.__enter__()
 
     def _draw(self) -> None:
         if self._finished.wait(_PATIENCE_SECONDS):

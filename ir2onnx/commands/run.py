@@ -47,8 +47,10 @@ def run(
     """Run a source or an ONNX model once, and summarise its outputs.
 
     Without inputs, seeded samples are used. The provider `reference` is the NumPy interpreter.
+    With --input NAME=FOLDER, it runs once for each picture there, and prints a line for each.
     """
     from ir2onnx.commands.array_summary import describe_array, top_labels
+    from ir2onnx.commands.run_folder import folder_input, run_folder
     from ir2onnx.commands.save_picture import FORMATS, save_picture
     from ir2onnx.inputs.files import inputs_for
     from ir2onnx.opening import open_runner
@@ -56,6 +58,9 @@ def run(
 
     diagnostics, options = reporter.diagnostics, SessionOptions(provider, threads)
     with open_runner(source, settings, options, diagnostics, reporter.progress) as runner:
+        if folder := folder_input(runner, inputs, input_files, diagnostics):
+            outcome = run_folder(reporter, runner, folder, output, provider)
+            return explained(outcome, runner.decisions if explain else None)
         if output:
             given = [source, *filter(None, [inputs]), *map(Path, input_files.values())]
             check_output(output, [*given, *runner.files])
@@ -92,16 +97,6 @@ def _summary(report: Mapping[str, Any]) -> list[str]:
 
 
 def _row(role: str, array: Mapping[str, Any]) -> tuple[str, str, str, str]:
-    if array["values"] is not None:
-        facts = " ".join(f"{v:.5g}" if isinstance(v, float) else str(v) for v in array["values"])
-    else:
-        found = [
-            f"{key} {array[key]:.5g}" for key in ("min", "mean", "max") if array[key] is not None
-        ]
-        odd = [
-            f"{array[key]} {word}"
-            for key, word in (("nan", "NaN"), ("inf", "infinite"))
-            if array[key]
-        ]
-        facts = ", ".join(found + odd)
-    return role, array["name"], f"{array['dtype']} {shape_text(array['shape'])}", facts
+    from ir2onnx.commands.array_summary import values_text
+
+    return role, array["name"], f"{array['dtype']} {shape_text(array['shape'])}", values_text(array)

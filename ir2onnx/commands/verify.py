@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import click
 
-from ir2onnx.commands.explain import explained
 from ir2onnx.commands.flags import Command, input_flags, path, provider_flag, source_flags
 from ir2onnx.commands.reporting import Outcome, Reporter
 from ir2onnx.options import EVERY_OUTPUT, Provider, Settings
+from irsource.errors import SourceError
 
 
 def _numbers(
@@ -33,8 +34,9 @@ def _limit_flag(flag: str, metavar: str, text: str) -> Callable[[Command], Comma
 
 
 @click.command(short_help="Check a conversion, and name the line where it goes wrong.")
-@click.argument("source", metavar="SOURCE", type=path)
-@click.argument("model", metavar="[MODEL.onnx]", type=path, required=False)
+@click.argument(
+    "paths", metavar="SOURCE [MODEL.onnx | SOURCE...]", type=path, nargs=-1, required=True
+)
 @input_flags
 @click.option("--expected", type=path, metavar="OUT.npz", help="Recorded outputs, by name.")
 @provider_flag()
@@ -47,8 +49,7 @@ def _limit_flag(flag: str, metavar: str, text: str) -> Callable[[Command], Comma
 @click.pass_obj
 def verify(
     reporter: Reporter,
-    source: Path,
-    model: Path | None,
+    paths: Sequence[Path],
     inputs: Path | None,
     input_files: dict[str, str],
     expected: Path | None,
@@ -65,17 +66,29 @@ def verify(
 
     Without inputs, seeded samples are used. Tolerances follow the model's precision. On a failure,
     the exit status is 1, and the first source value that diverges is named with its line.
+    Several sources are checked one after the other, with the same flags; --html is then a folder.
     """
-    from ir2onnx.parity.check import check
+    from ir2onnx.commands.verify_sources import verify_one, verify_several
     from ir2onnx.parity.junit_report import errors_to_junit
     from ir2onnx.parity.request import Request
     from ir2onnx.parity.tolerances import Limits
 
-    with errors_to_junit(junit, source, []):  # `check` reports the later ones.
+    source = paths[0]
+    model = paths[1] if len(paths) == 2 and _is_model(paths[1]) else None
+    with errors_to_junit(junit, source, paths):  # `check` reports the later ones.
         limits = Limits(rtol, atol, min_snr)
         request = Request(
             source, model, settings, provider, limits, inputs, expected, junit, html, input_files
         )
-    result = check(request, reporter.diagnostics, reporter.progress)
-    outcome = Outcome(dict(result.document()), result.lines(), status=0 if result.ok else 1)
-    return explained(outcome, result.decisions if explain else None)
+    if model or len(paths) == 1:
+        return verify_one(request, reporter, explain)
+    return verify_several(request, paths, reporter, explain)
+
+
+def _is_model(path: Path) -> bool:
+    """Whether the second of two arguments is an ONNX file, by its name or by its content."""
+    from ir2onnx.sources.detect import kind_of
+
+    with suppress(SourceError, OSError):
+        return path.suffix.lower() == ".onnx" or (path.is_file() and kind_of(path) == "onnx")
+    return False

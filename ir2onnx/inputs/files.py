@@ -79,11 +79,16 @@ def read_inputs(
             warn_of_unit_range(by_name[name], array, diagnostics)
     for name, text in files.items():
         port = port_named(by_name, name)
-        if _NUMBERS.fullmatch(text) and not Path(text[:200]).exists():
+        if is_numbers(text):
             inputs[name] = _numbers(text, port)
         else:
             inputs[name] = read_file(as_path(text, name), port, diagnostics)
     return inputs
+
+
+def is_numbers(text: str) -> bool:
+    """Whether the value of `--input` is a list of numbers rather than a path."""
+    return bool(_NUMBERS.fullmatch(text)) and not Path(text[:200]).exists()
 
 
 def _numbers(text: str, port: Port) -> Array:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
@@ -14,6 +14,15 @@ from irsource.errors import SourceError, printable
 
 
 def junit_xml(result: Result) -> str:
+    return _xml([result_suite(result)])
+
+
+def write_junit(target: Path, suites: Sequence[Element]) -> None:
+    with replacing(target) as stream:
+        stream.write(_xml(suites).encode())
+
+
+def result_suite(result: Result) -> Element:
     suite = _Suite(result.source)
     for run in result.runs:
         if run.problem:
@@ -28,7 +37,15 @@ def junit_xml(result: Result) -> str:
     whole = suite.add("parity", causes.partition("\n")[0], causes or result.headline)
     if result.finding and (site := result.finding.site):
         whole.attrib |= {"file": printable(site.span.source.name), "line": str(site.span.line)}
-    return suite.xml()
+    return suite.element
+
+
+def error_suite(source: Path, error: Exception) -> Element:
+    """The suite of a source whose check was stopped by an error."""
+    suite = _Suite(str(source))
+    summary = str(error).partition("\n")[0] or type(error).__name__
+    suite.add("parity", summary, str(error), tag="error")
+    return suite.element
 
 
 @contextmanager
@@ -39,19 +56,15 @@ def errors_to_junit(target: Path | None, source: Path, inputs: Iterable[Path]) -
             yield
     except Exception as error:
         if target:
-            suite = _Suite(str(source))
-            summary = str(error).partition("\n")[0] or type(error).__name__
-            suite.add("parity", summary, str(error), tag="error")
             # The first error is the one to report, even if this file cannot be written.
             with suppress(SourceError, OSError):
                 check_output(target, [source, *inputs])
-                if not target.exists() or _is_report(target):
-                    with replacing(target) as stream:
-                        stream.write(suite.xml().encode())
+                if not target.exists() or is_report(target):
+                    write_junit(target, [error_suite(source, error)])
         raise
 
 
-def _is_report(path: Path) -> bool:
+def is_report(path: Path) -> bool:
     """Whether the file is empty or XML. A source that fails to open cannot list its own files."""
     with path.open("rb") as stream:
         return path.suffix.lower() == ".xml" or stream.read(1) in (b"", b"<")
@@ -62,10 +75,10 @@ class _Suite:
 
     def __init__(self, source: str) -> None:
         self._source = printable(source)
-        self._element = Element("testsuite", name=f"ir2onnx verify {self._source}")
+        self.element = Element("testsuite", name=f"ir2onnx verify {self._source}")
 
     def add(self, name: str, problem: str | None, details: str, tag: str = "failure") -> Element:
-        case = SubElement(self._element, "testcase", classname=self._source, name=printable(name))
+        case = SubElement(self.element, "testcase", classname=self._source, name=printable(name))
         text = "\n".join(map(printable, details.splitlines()))
         if problem:
             SubElement(case, tag, message=printable(problem)).text = text
@@ -73,15 +86,12 @@ class _Suite:
             SubElement(case, "system-out").text = text
         return case
 
-    def xml(self) -> str:
-        suite, root = self._element, Element("testsuites")
-        root.append(suite)
-        counts = {
-            "tests": len(suite),
-            "failures": len(suite.findall("*/failure")),
-            "errors": len(suite.findall("*/error")),
-        }
-        for element in root, suite:
-            element.attrib |= {key: str(count) for key, count in counts.items()}
-        indent(root)
-        return f'<?xml version="1.0" encoding="UTF-8"?>\n{tostring(root, encoding="unicode")}\n'
+
+def _xml(suites: Sequence[Element]) -> str:
+    root = Element("testsuites")
+    root.extend(suites)
+    for element in root, *suites:
+        for key, tag in ("tests", "testcase"), ("failures", "failure"), ("errors", "error"):
+            element.set(key, str(len(element.findall(f".//{tag}"))))
+    indent(root)
+    return f'<?xml version="1.0" encoding="UTF-8"?>\n{tostring(root, encoding="unicode")}\n'

@@ -13,7 +13,7 @@ import pytest
 import ir2onnx
 from ir2onnx import conversion
 from ir2onnx.commands import mil_main, relay_main
-from ir2onnx.commands.convert import default_output
+from ir2onnx.commands.output_names import stem_of
 from onnxgen.output import writer
 from tests.support.front import COUNTER, MIL, RELAY, ROOT, W, X, Y, bundle, invoke, saved
 
@@ -54,7 +54,7 @@ def test_the_commands_named_after_the_formats():
     ],
 )
 def test_default_output(source, name):
-    assert default_output(Path(source)) == Path(name)
+    assert f"{stem_of(Path(source))}.onnx" == name
 
 
 def test_flags_reach_the_reader_and_the_compiler():

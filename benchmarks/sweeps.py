@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
+from onnxgen.passes.attention import products
 from onnxgen.rewriting.rules import Rule
 from onnxgen.targets.cpu import (
     attention,
@@ -33,10 +34,12 @@ class Sweep:
     sizes: Sequence[int]
     forcing: dict[str, object] = field(default_factory=dict)
     preventing: dict[str, object] = field(default_factory=dict)
+    # The module that holds those constants, if it is not the rule's own.
+    constants_in: str | None = None
 
     @property
     def module(self) -> str:
-        return self.rule.function.__module__
+        return self.constants_in or self.rule.function.__module__
 
 
 def conv(b, x, weight, channels, kernel=3, **attrs):
@@ -169,19 +172,19 @@ SWEEPS = [
     ),
     Sweep(
         "unfused attention of 1 query on a sequence-last cache, by keys",
-        attention.fuse_attention_for_cpu,
+        attention.attend_to_transposed_cache,
         lambda b, given, weight, size: cached_attention(b, given, weight, 1, size),
         [32, 128, 256, 1024],
         ANY_DECODER_STEP,
-        {"FEW_QUERIES": 0},
+        constants_in=products.__name__,
     ),
     Sweep(
         "unfused attention on a sequence-last cache of 448 keys, by queries",
-        attention.fuse_attention_for_cpu,
+        attention.attend_to_transposed_cache,
         partial(cached_attention, keys=448),
         [256, 64, 32, 8],
         ANY_DECODER_STEP,
-        {"FEW_QUERIES": 0},
+        constants_in=products.__name__,
     ),
     Sweep(
         "parts of a Concat apart, by side", nchwc.convolve_parts_apart, concatenated, [7, 28, 112]

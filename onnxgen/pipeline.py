@@ -24,7 +24,7 @@ from onnxgen.passes import (
     rotary,
     row_slices,
 )
-from onnxgen.passes.attention import biases, masks, simplify
+from onnxgen.passes.attention import biases, cross, masks, simplify
 from onnxgen.passes.attention.fuse import ATTENTION, fuse_attention
 from onnxgen.passes.canonical import CANONICAL, SIMPLIFY
 from onnxgen.passes.cse import merge_duplicates
@@ -171,17 +171,22 @@ def fuse(c: Compilation) -> None:
     if obstacle and not kernels:
         fusions.append(withheld(fuse_attention, obstacle))
     else:
-        fusions += [*masks.RULES, backend.attention_fusion, *simplify.RULES]
+        fusions += [*masks.RULES, fuse_attention, *simplify.RULES]
     # Twice: blocked and channels-last layouts can hide a pattern until their transposes are gone.
     c.optimize(fusions, SIMPLIFY, fusions, SIMPLIFY)
 
 
 def merge_layers(c: Compilation) -> None:
-    """Make each layer one Gemm or Conv, with its bias, scale and batch norm inside."""
+    """Make each layer one Gemm or Conv, with its bias, scale and batch norm inside.
+
+    Cross attention is regrouped once its projections have that form.
+    """
     as_products = weights.convolution_rules(c.block_kernels, c.quantizes)
     layers = [*LAYERS, *as_products, row_slices.slice_rows_earlier]
+    is_fused = bool(c.attention_kernels)
+    regroup = cross.regroup_cross_attention if is_fused else cross.regroup_unfused_cross_attention
     # Twice: the slices of a residual's two paths can move on only once CSE has merged them.
-    c.optimize(*c.backend.before_layers, layers, layers, [biases.drop_key_bias])
+    c.optimize(*c.backend.before_layers, layers, layers, [*layers, regroup], [biases.drop_key_bias])
 
 
 def hoist_products(c: Compilation) -> None:

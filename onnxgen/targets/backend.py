@@ -9,7 +9,6 @@ from onnxgen.analysis.cells import Cell
 from onnxgen.building.builder import Builder
 from onnxgen.ir.graph import Graph, Node
 from onnxgen.options import Precision
-from onnxgen.passes.attention.fuse import fuse_attention
 from onnxgen.passes.states.parts import Ports
 from onnxgen.passes.weights.matmul_nbits import BlockKernels
 from onnxgen.rewriting.rules import Rule
@@ -34,7 +33,6 @@ class Backend:
     lost_kernels: frozenset[str] = LOST_ON_CPU
     # Whether the provider has an LSTM, GRU or RNN kernel for this cell.
     runs_cell: Callable[[Cell], bool] = lambda cell: True
-    attention_fusion: Rule = fuse_attention
     # Runs before biases and scales are folded into Gemm and Conv.
     before_layers: Rounds = ()
     # Runs on the attention pseudo-op, whose projections are single nodes by then.

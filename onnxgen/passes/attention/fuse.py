@@ -7,7 +7,7 @@ G divides H. The optional bias broadcasts to [B, H, S, T]. Attributes: `scale`, 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -27,6 +27,9 @@ ATTENTION = f"{FUSED}Attention"
 BLURRING = -1e9
 LARGEST_MASK_READ = 1 << 24
 
+# Emits attention from the inputs and the scale of the pseudo-op, or gives None.
+Compute = Callable[[Builder, Sequence[Value | None], float], Value | None]
+
 
 def attention(
     b: Builder, inputs: Sequence[Value | None], scale: float, causal: bool = False
@@ -42,8 +45,13 @@ def attention(
 def fuse_attention(b: Builder, node: Node) -> Value | Declined | None:
     """Fuse the attention that ends in this product of probabilities and values."""
     match = find_attention(node)
-    if not isinstance(match, Match):
-        return match
+    return replace_attention(b, node, match, attention) if isinstance(match, Match) else match
+
+
+def replace_attention(
+    b: Builder, node: Node, match: Match, compute: Compute
+) -> Value | Declined | None:
+    """Bring a matched attention into the form of the pseudo-op, and let `compute` emit it."""
     left, right = match.first[0], b.swap_last_axes(match.first[1])
     query, key = (left, right) if match.keys_last else (right, left)
     value = b.swap_last_axes(node[0]) if match.side else node[1]
@@ -68,7 +76,9 @@ def fuse_attention(b: Builder, node: Node) -> Value | Declined | None:
     if has_keys and not match.zeroed:
         # A fully masked row gets uniform weights in the source. A zero query gives the same.
         query = b.Mul(query, has_keys)
-    result = attention(b, [query, key, b.cast(value, dtype), bias], match.scale)
+    result = compute(b, [query, key, b.cast(value, dtype), bias], match.scale)
+    if result is None:
+        return None
     if has_keys and match.zeroed:
         result = b.Mul(result, has_keys)
     result = b.swap_last_axes(result) if match.side else result

@@ -11,6 +11,7 @@ from onnxgen.ir.dtypes import F32
 from onnxgen.options import CompileOptions
 from onnxgen.passes import images, layout
 from onnxgen.passes.attention.biases import defer_value_bias
+from onnxgen.passes.attention.blends import attend_before_blending
 from onnxgen.passes.canonical import CANONICAL, SIMPLIFY
 from onnxgen.passes.states.attention import skip_hidden_keys
 from onnxgen.passes.weights.matmul_nbits import BlockKernels
@@ -24,10 +25,11 @@ from onnxgen.targets.cpu import (
     nchwc,
     polyphase_conv,
     signed_weights,
+    single_token,
     stft,
     winograd,
 )
-from onnxgen.targets.cpu.attention import fuse_attention_for_cpu, tiled_attention
+from onnxgen.targets.cpu.attention import attend_to_transposed_cache, tiled_attention
 from onnxgen.targets.cpu.group_query_attention import group_query_attention
 from onnxgen.targets.cpu.int8_attention import attention_with_int8_scores, suits_int8_scores
 from onnxgen.targets.cpu.row_tiles import tile_feed_forward
@@ -40,9 +42,11 @@ def backend(options: CompileOptions, int8: bool) -> Backend:
     has_xor = options.opset != 17  # Without BitwiseXor, converting weights at load is slow.
     int8_kernels = [attention_with_int8_scores] if int8 else []
     return Backend(
-        attention_fusion=fuse_attention_for_cpu,
         before_layers=[[*CANONICAL, *stft.RULES]],
-        before_attention=[[defer_value_bias]] if keeps_float_weights else [],
+        before_attention=[
+            [attend_before_blending, attend_to_transposed_cache],
+            [defer_value_bias] if keeps_float_weights else [],
+        ],
         cache_kernels=lambda ports: [[group_query_attention(ports, options)], [skip_hidden_keys]],
         attention_kernels=[*int8_kernels, tiled_attention, standard_attention],
         attention_kernels_before_23=[
@@ -57,6 +61,7 @@ def backend(options: CompileOptions, int8: bool) -> Backend:
         runs_int8_scores=suits_int8_scores,
         tuning=[
             [tile_feed_forward] if int8 else [],
+            single_token.RULES,
             *_nchwc_rounds(options, int8),
             [transpose_by_fast_kernels, layout.cast_into_output],
         ],

@@ -77,7 +77,7 @@ def test_a_long_cache_with_the_sequence_last_is_not_transposed(target, queries, 
 
     inputs = q, k.mT.copy(), v.mT.copy()
     model = build(graph, *inputs, target=target)
-    assert kernels(model) == fused == 1 - len(model.declined)
+    assert kernels(model) == fused
     np.testing.assert_allclose(model(*inputs), attend(q, k, v), atol=1e-5)
 
 

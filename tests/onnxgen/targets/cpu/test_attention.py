@@ -1,24 +1,26 @@
-"""When the CPU fuses attention, and when it takes the tiled kernel."""
+"""When the CPU takes plain products for attention, and when it takes the tiled kernel."""
 
 import pytest
 
 from onnxgen.passes.attention.fuse import attention
-from onnxgen.targets.cpu.attention import fuse_attention_for_cpu, tiled_attention
+from onnxgen.targets.cpu.attention import attend_to_transposed_cache, tiled_attention
 from tests.support.graphs import normal
 from tests.support.layers import attended
 from tests.support.rewrites import check_rules
 
 
-@pytest.mark.parametrize(
-    ("queries", "keys", "fires"), [(1, 200, False), (1, 100, True), (40, 200, True)]
-)
-def test_few_queries_of_a_long_transposed_cache_stay_unfused(queries, keys, fires):
-    q, k, v = normal(1, 2, queries, 8), normal(1, 2, 8, keys), normal(1, 2, 8, keys, seed=1)
+@pytest.mark.parametrize("miss", [None, "short", "queries", "keys", "values"])
+def test_few_queries_of_a_long_transposed_cache_take_plain_products(miss):
+    q = normal(1, 2, 40 if miss == "queries" else 1, 8)
+    k, v = (normal(1, 2, 100 if miss == "short" else 200, 8, seed=seed) for seed in (1, 2))
+    stored = [k if miss == "keys" else k.mT, v if miss == "values" else v.mT]
 
-    def graph(b, q, k, v):
-        return b.MatMul(b.Softmax(b.MatMul(q, k), axis=3), b.swap_last_axes(v))
+    def graph(b, q, *caches):
+        k, v = (x if x.dims[3] == 8 else b.swap_last_axes(x) for x in caches)
+        return attention(b, [q, k, v], 1)
 
-    check_rules([fuse_attention_for_cpu], graph, [q, k, v], attended(q, k.mT, v.mT), fires=fires)
+    rules = [attend_to_transposed_cache]
+    check_rules(rules, graph, [q, *stored], attended(q, k, v), fires=not miss)
 
 
 @pytest.mark.parametrize("miss", [None, "mask", "causal", "short"])

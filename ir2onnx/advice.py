@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import json
 import math
 from collections.abc import Iterator
+from pathlib import Path
 
 from ir2onnx.formatting import bytes_text
 from irsource.errors import Diagnostics
 from irsource.frontend import Program
 from onnxgen.compiler import Compiled
-from onnxgen.options import CompileOptions
+from onnxgen.options import WORKING_OPSET, CompileOptions
 from onnxgen.passes.weights.to_int8 import LEAST_ELEMENTS
 
 _LARGE_CACHE_BYTES = 1 << 20
@@ -37,13 +39,34 @@ def cache_hints(program: Program, compiled: Compiled, options: CompileOptions) -
     return [f"each run copies {bytes_text(size)} of states; --split-states writes them in place"]
 
 
+def portability_hints(compiled: Compiled, options: CompileOptions) -> Iterator[str]:
+    """Name the targets for other runtimes, if the model has an opset that few of them read."""
+    if options.target == "portable" and options.opset is None and compiled.opset > WORKING_OPSET:
+        yield (
+            f"few other runtimes read opset {compiled.opset}; use --target web for a browser, "
+            "and --target compat for other tools"
+        )
+
+
+def warn_of_data_file(data: Path, options: CompileOptions, diagnostics: Diagnostics) -> None:
+    """Say how to pass the weights, for a target whose users expect one file."""
+    name = json.dumps(data.name)
+    diagnostics.warn(
+        f"one ONNX file holds at most 2 GiB, so the weights are in {data}",
+        hint="a browser does not fetch that file by itself: give InferenceSession.create "
+        f"the option externalData: [{{path: {name}, data: {name}}}]"
+        if options.target == "web"
+        else "keep that file beside the model",
+    )
+
+
 def warn_of_quantize(compiled: Compiled, options: CompileOptions, diagnostics: Diagnostics) -> None:
     """Warn if --quantize had no effect, or made the file larger."""
     backend, growth = compiled.backend, compiled.int8_growth
     if options.quantize and not backend.runs_int8:
         diagnostics.warn(
             "--quantize int8 was not applied: "
-            f"the {options.target} provider cannot run its operators",
+            f"the {backend.provider or options.target} provider cannot run its operators",
             hint="use --precision fp16 for this target, or --target cpu",
         )
     elif options.quantize and growth is None:

@@ -13,7 +13,13 @@ from typing import Any
 import numpy as np
 import onnx
 
-from ir2onnx.advice import cache_hints, speed_hints, warn_of_quantize
+from ir2onnx.advice import (
+    cache_hints,
+    portability_hints,
+    speed_hints,
+    warn_of_data_file,
+    warn_of_quantize,
+)
 from ir2onnx.error_handling import place_of
 from ir2onnx.metadata import write_metadata
 from ir2onnx.options import Settings
@@ -30,9 +36,11 @@ from onnxgen.building.builder import Builder
 from onnxgen.calibration.samples import Samples
 from onnxgen.compiler import Compiled, compile_graph
 from onnxgen.options import CompileOptions
-from onnxgen.output import data_file
+from onnxgen.output import data_file, metadata_file
 from onnxgen.output.data_file import data_path
+from onnxgen.output.metadata_file import described
 from onnxgen.output.writer import write_together
+from onnxgen.pipeline import backend_of
 from onnxgen.targets.releases import release_text, requirement_of
 
 
@@ -102,7 +110,7 @@ def _add_defaults(graph: onnx.GraphProto, ports: Sequence[Port]) -> None:
     for value in graph.input:
         if port := optional.get(value.name):
             shape = port.default_shape or [size or 1 for size in port.shape]
-            default = np.full(shape, port.default_value, _described(value)["dtype"])
+            default = np.full(shape, port.default_value, described(value)["dtype"])
             graph.initializer.append(onnx.numpy_helper.from_array(default, value.name))
 
 
@@ -120,6 +128,7 @@ def metadata_of(
         random_weights=source.has_random_weights,
         split=compiled.split_states,
         siblings=siblings,
+        label_indices=compiled.label_indices,
         accuracy=asdict(compiled.accuracy) if compiled.accuracy else None,
     )
 
@@ -146,6 +155,14 @@ def convert_source(
     paths = function_paths(programs, output)
     for path in *paths, data_path(output):
         check_output(path, source.files)
+    backend = backend_of(options)
+    for path in map(metadata_file.path_of, paths if backend.has_metadata_file else ()):
+        check_output(path, source.files)
+        if path.exists() and not metadata_file.is_ours(path):
+            raise SourceError(
+                f"the model's metadata would overwrite {path}, which ir2onnx did not write",
+                hint="give the output another name, or move that file",
+            )
     names = {program.function: path.name for program, path in zip(programs, paths, strict=True)}
     results = [compile_source(each, options, diagnostics, progress) for each in sources]
     exports = {
@@ -154,14 +171,23 @@ def convert_source(
     }
     progress("writing")
     try:
-        files = write_together(exports, partial(progress, "writing"), sync=sync)
+        files = write_together(
+            exports,
+            partial(progress, "writing"),
+            sync=sync,
+            prefers_one_file=backend.prefers_one_file,
+            has_metadata_file=backend.has_metadata_file,
+        )
     except OSError as error:
         error.filename = str(output)  # Rather than the draft beside it.
         raise
-    if files[-1] not in (*paths, data_path(output)):
+    data = files[-1] if files[-1].suffix == ".data" and files[-1] not in paths else None
+    if data and backend.prefers_one_file:
+        warn_of_data_file(data, options, diagnostics)
+    if data and data != data_path(output):
         diagnostics.warn(
             f"{data_path(output)} is in use by another model or program, so it was kept, "
-            f"and the new weights are in {files[-1]}",
+            f"and the new weights are in {data}",
             hint="ship that file with the model",
         )
     program, compiled = source.program, results[0]
@@ -176,13 +202,17 @@ def convert_source(
         opset=compiled.opset,
         nodes=len(graph.node),
         random_weights=source.has_random_weights,
-        inputs=[_described(value) for value in graph.input],
-        outputs=[_described(value) for value in graph.output],
+        inputs=[described(value) for value in graph.input],
+        outputs=[described(value) for value in graph.output],
         sizes=source.dynamic.described() if source.dynamic else [],
         fusions=dict(compiled.fusions),
         weights=asdict(compiled.packing),
         accuracy=asdict(compiled.accuracy) if compiled.accuracy else None,
-        hints=[*speed_hints(compiled), *cache_hints(program, compiled, options)],
+        hints=[
+            *speed_hints(compiled),
+            *cache_hints(program, compiled, options),
+            *portability_hints(compiled, options),
+        ],
         runtime=_runtime(compiled),
         decisions=[decision for result in results for decision in _decisions(result)],
     )
@@ -254,17 +284,4 @@ def _runtime(compiled: Compiled) -> dict[str, Any]:
         "oldest": release_text(needed.release),
         "flags": list(needed.flags),
         "oldest_with_flags": release_text(needed.oldest_with_flags),
-    }
-
-
-def _described(value: onnx.ValueInfoProto) -> dict[str, Any]:
-    tensor = value.type.tensor_type
-    dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type)
-    sizes = [
-        d.dim_value if d.HasField("dim_value") else d.dim_param or None for d in tensor.shape.dim
-    ]
-    return {
-        "name": value.name,
-        "dtype": "string" if dtype.kind == "O" else dtype.name,
-        "shape": sizes,
     }

@@ -10,7 +10,10 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path, PurePath
 from typing import Any
 
+import numpy as np
+
 from ir2onnx.state_metadata import describe_split, read_split, whole_inputs, whole_outputs
+from irsource.arrays import Array
 from irsource.dynamic_dims import DynamicAxis, Size
 from irsource.errors import SourceError
 from irsource.frontend import Interface, Port, Program, state_output
@@ -41,6 +44,22 @@ class ModelInfo:
     options: Mapping[str, Any] | None = None
     # The decibels that calibration measured for each output. Empty if there was none.
     reached_snr: Mapping[str, float] = field(default_factory=dict)
+    # The outputs that hold the index of a label, where the source has the label.
+    label_indices: tuple[str, ...] = ()
+
+    @property
+    def has_32_bits(self) -> bool:
+        """Whether the inputs and outputs have 32 bits, whatever their types in the source."""
+        return (self.options or {}).get("target") == "web"
+
+    def with_labels(self, outputs: Mapping[str, Array]) -> dict[str, Array]:
+        """The outputs, with each index of a label replaced by that label."""
+        found = dict(outputs)
+        for name in found.keys() & self.label_indices:
+            labels = np.array(self.interface.labels, object)
+            if labels.size and found[name].dtype.kind == "i":
+                found[name] = np.asarray(labels.take(found[name], mode="clip"), object)
+        return found
 
 
 def describe_port(port: Port) -> dict[str, Any]:
@@ -65,11 +84,14 @@ def _stated(facts: Mapping[str, Any]) -> dict[str, Any]:
     return {key: _as_lists(fact) for key, fact in facts.items() if fact is not None}
 
 
-def describe_outputs(interface: Interface) -> list[dict[str, str]]:
+def describe_outputs(
+    interface: Interface, label_indices: Sequence[str] = ()
+) -> list[dict[str, str]]:
     texts, colors = interface.output_descriptions, interface.output_colors
     return [
         {"name": name}
         | ({"kind": "image", "color": colors[name]} if name in colors else {})
+        | ({"kind": "label_index"} if name in label_indices else {})
         | ({"description": texts[name]} if texts.get(name) else {})
         for name in interface.outputs
     ]
@@ -95,6 +117,7 @@ def write_metadata(
     random_weights: bool,
     split: Sequence[SplitState] = (),
     siblings: Mapping[str, str] | None = None,
+    label_indices: Sequence[str] = (),
     accuracy: Mapping[str, Any] | None = None,
 ) -> dict[str, str]:
     document: dict[str, Any] = {
@@ -106,7 +129,7 @@ def write_metadata(
         "options": options.recorded(),
         "random_weights": random_weights,
         "inputs": [describe_port(port) for port in interface.inputs],
-        "outputs": describe_outputs(interface),
+        "outputs": describe_outputs(interface, label_indices),
         "states": describe_states(interface, split),
         "labels": list(interface.labels),
         "about": dict(sorted(interface.about.items())),
@@ -158,6 +181,7 @@ def read_metadata(
             properties.get(data_file.GROUP_KEY) or properties.get(data_file.KEY, ""),
             _options(document, interface),
             _reached_snr(document),
+            tuple(e["name"] for e in document["outputs"] if e.get("kind") == "label_index"),
         )
     except (ValueError, LookupError, TypeError, OverflowError, RecursionError) as error:
         raise SourceError(

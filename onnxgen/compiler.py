@@ -43,6 +43,7 @@ class Compiled(Export):
     precision: Precision
     backend: Backend
     accuracy: Accuracy | None
+    label_indices: list[str]
 
 
 @rare_collections()
@@ -84,4 +85,5 @@ def compile_graph(
         done.precision,
         done.backend,
         calibrator.accuracy if calibrator else None,
+        done.label_indices,
     )

@@ -11,7 +11,7 @@ from typing import Literal, get_args
 
 from irsource.errors import SourceError
 
-Target = Literal["portable", "cpu", "cuda", "coreml"]
+Target = Literal["portable", "cpu", "cuda", "coreml", "web", "compat"]
 Precision = Literal["fp32", "fp16", "source"]
 IoPrecision = Literal["source", "fp32"]
 Quantize = Literal["int8"]
@@ -19,6 +19,7 @@ Quantize = Literal["int8"]
 Calibrate = Path | Iterable[Mapping[str, object]]
 
 OPSETS = range(17, 25)
+COMPAT_OPSETS = range(11, 20)
 # Lowerings and passes emit this opset. The last stage converts to any other.
 WORKING_OPSET = 21
 # Marks an option that a model's metadata leaves out.
@@ -46,7 +47,7 @@ class CompileOptions:
             "target": get_args(Target),
             "precision": (*get_args(Precision), None),
             "io_precision": get_args(IoPrecision),
-            "opset": (*OPSETS, None),
+            "opset": (*sorted({*COMPAT_OPSETS, *OPSETS}), None),
             "quantize": (*get_args(Quantize), None),
         }
         for name, allowed in choices.items():
@@ -55,11 +56,22 @@ class CompileOptions:
                 raise SourceError(
                     f"{name} cannot be {getattr(self, name)!r}", hint=f"choose one of {listed}"
                 )
+        if self.opset is not None and self.opset not in self.opsets:
+            other = "--target compat" if self.opset in COMPAT_OPSETS else "another --target"
+            raise SourceError(
+                f"--target {self.target} takes the opsets {self.opsets[0]} to {self.opsets[-1]}",
+                hint=f"use {other} for opset {self.opset}",
+            )
         is_number = isinstance(self.min_snr, Real) and not isinstance(self.min_snr, bool)
         if self.min_snr is not None and not (is_number and 0 < self.min_snr < math.inf):
             raise SourceError(
                 f"--min-snr must be a positive number of decibels, not {self.min_snr!r:.80}"
             )
+
+    @property
+    def opsets(self) -> range:
+        """The opsets that the target can write."""
+        return COMPAT_OPSETS if self.target == "compat" else OPSETS
 
     @property
     def is_lossy(self) -> bool:

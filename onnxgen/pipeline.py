@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Protocol
 
 from irsource.errors import SourceError
@@ -38,14 +38,15 @@ from onnxgen.passes.states import split, writes
 from onnxgen.passes.states.parts import Ports
 from onnxgen.passes.weights import report
 from onnxgen.passes.weights import stage as weights
+from onnxgen.passes.weights.expansion import store_every_constant
 from onnxgen.passes.weights.matmul_nbits import BlockKernels
 from onnxgen.rewriting.driver import Rewriter
 from onnxgen.rewriting.rules import Rule, withheld
 from onnxgen.semantics.compression import COMPRESSED
 from onnxgen.semantics.operators import FUSED_OPSET_OPS
-from onnxgen.targets import coreml, cpu, cuda, portable, quantization, workarounds
+from onnxgen.targets import compat, coreml, cpu, cuda, interface, portable, quantization, web
 from onnxgen.targets.backend import Backend
-from onnxgen.targets.opsets import convert_opset
+from onnxgen.targets.opsets import convert_signatures, decompose_newer_operators
 
 # Set to `all`, or to names of stages with commas between, to see the graph on stderr.
 PRINT_AFTER = "IR2ONNX_PRINT_AFTER"
@@ -57,6 +58,8 @@ BACKENDS: dict[Target, Callable[[CompileOptions, bool], Backend]] = {
     "cpu": cpu.backend,
     "cuda": cuda.backend,
     "coreml": coreml.backend,
+    "web": web.backend,
+    "compat": compat.backend,
 }
 LAYERS = [*SIMPLIFY, *linear.RULES, *convolution.RULES, simplify.regroup_heads]
 
@@ -87,6 +90,15 @@ class Compilation:
     # A trial is a clone that calibration finishes and runs on the CPU, and that is never written.
     is_trial: bool = False
     started_stages: int = 0
+    # The outputs that hold the index of a label, where the source has the label.
+    label_indices: list[str] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self.options = replace(
+            self.options,
+            opset=self.options.opset or self.backend.default_opset,
+            expand_weights=self.options.expand_weights or self.backend.has_plain_initializers,
+        )
 
     @property
     def b(self) -> Builder:
@@ -121,6 +133,14 @@ class Compilation:
             self.rewriter.run(rules, required=True)
 
 
+def adapt_interface(c: Compilation) -> None:
+    """Give the inputs and outputs the types that the target's users can pass."""
+    if c.backend.indexes_labels:
+        c.label_indices = interface.index_labels(c.ports)
+    if c.backend.has_32_bit_interface:
+        interface.use_32_bits(c.b, c.ports)
+
+
 def widen(c: Compilation) -> None:
     """Turn fp16 arithmetic into fp32, unless the source's types are to be kept."""
     if c.options.io_precision == "fp32":
@@ -153,7 +173,7 @@ def fuse_recurrent(c: Compilation) -> None:
 
 def select_integer_kernels(c: Compilation) -> None:
     """With --quantize int8, move what the source has quantized onto integer kernels."""
-    if c.quantizes:
+    if c.quantizes or (c.backend.keeps_layers_quantized and integer.has_layers(c.b.main)):
         c.integers = integer.select_integer_kernels(c.rewriter)
     elif c.backend.runs_int8 and integer.would_gain(c.b.main):
         c.gains.add("integer_kernels")
@@ -247,9 +267,10 @@ def pack_weights(c: Compilation) -> None:
 def legalize(c: Compilation) -> None:
     """Fuse for the final types, replace what the provider lacks, and warn of what is left."""
     c.optimize(*c.backend.late_fusions)
-    c.require(workarounds.RULES)
+    c.require(c.backend.workarounds)
     int8_kernels = [quantization.dequantize_by_kernel] if c.quantizes else []
     c.require([*c.backend.legalization, *int8_kernels, *quantization.EXACT])
+    c.backend.after_legalization(c.rewriter)
     c.b.main.remove_dead_nodes()
     _warn_of_fallbacks(c)
     c.backend.warn_of_hazards(c.b)
@@ -264,10 +285,14 @@ def set_opset(c: Compilation) -> None:
     """Move from the working opset to the one that is written."""
     holds_fused_ops = any(node.op in FUSED_OPSET_OPS for node in c.b.main.walk())
     c.opset = c.options.opset or (FUSED_OPSET if holds_fused_ops else WORKING_OPSET)
-    convert_opset(c.rewriter, c.opset)
+    decompose_newer_operators(c.rewriter, c.opset)
+    if c.backend.has_plain_initializers:
+        store_every_constant(c.b)
+    convert_signatures(c.b.main, c.opset, c.options.opsets)
 
 
 STAGES = [
+    adapt_interface,
     widen,
     split_states,
     canonicalize,
@@ -348,6 +373,7 @@ def _warn_of_fallbacks(c: Compilation) -> None:
     for op, ((first, reason), *others) in by_op.items():
         more = f" ({len(others)} more {op} nodes fall back too)" if others else ""
         c.b.diagnostics.warn(
-            f"the {c.options.target} provider will leave {op} to the CPU: {reason}{more}",
+            f"the {c.backend.provider or c.options.target} provider will leave {op} to the CPU: "
+            f"{reason}{more}",
             first.site.span if first.site else None,
         )

@@ -11,7 +11,7 @@ import click
 
 from ir2onnx.commands.reporting import Outcome
 from ir2onnx.options import ConvertKeywords, Keywords, MissingWeights, Settings, as_path
-from onnxgen.options import OPSETS, IoPrecision, Precision, Quantize, Target
+from onnxgen.options import COMPAT_OPSETS, OPSETS, IoPrecision, Precision, Quantize, Target
 
 Command = Callable[..., Outcome]
 
@@ -82,7 +82,7 @@ _SOURCE_FLAGS = (
         help="Make inputs of these values, and drop what computes them.",
     ),
     click.option("--partial", is_flag=True, help="Accept a text that is cut off."),
-    _choice("--target", Target, "What to tune for. Default: portable, or the provider."),
+    _choice("--target", Target, "Where it will run. Default: portable, or the provider."),
     _choice(
         "--precision",
         Precision,
@@ -96,9 +96,9 @@ _SOURCE_FLAGS = (
     ),
     click.option(
         "--opset",
-        type=click.IntRange(OPSETS[0], OPSETS[-1]),
+        type=click.IntRange(COMPAT_OPSETS[0], OPSETS[-1]),
         metavar="N",
-        help="The ONNX opset. Default: 21, or 23 where a fused operator needs it.",
+        help="The ONNX opset. Default: 21, 23 where a fused operator needs it, or 13 for compat.",
     ),
     _choice("--quantize", Quantize, "Trade accuracy for speed."),
     click.option(

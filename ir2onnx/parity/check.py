@@ -162,7 +162,7 @@ class _Check:
         taken = {port.name for port in self.runner.interface.inputs}
         feeds = {name: array for name, array in run.feeds.items() if name in taken}
         try:
-            outputs = self.runner.step(feeds, self.diagnostics)
+            outputs = self.model.info.with_labels(self.runner.step(feeds, self.diagnostics))
         except SourceError as error:
             if run.exact is None:  # Nothing shows that the inputs are valid.
                 raise

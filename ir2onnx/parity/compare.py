@@ -64,19 +64,21 @@ class Judge:
 
     `least` is the precision of the expected values, and the comparison is never finer than that.
     `same_ties` gives the interpreter's outputs when it breaks near ties as the model does.
+    With `has_32_bits`, every integer output is int32 by design.
     """
 
     run: Run
     limits: Limits
     least: Precision = FP32
     same_ties: Callable[[], Mapping[str, Array]] = dict
+    has_32_bits: bool = False
 
     def with_ties_of(
         self, model: Model, provider: Provider = "cpu", optimized: bool = False
     ) -> Judge:
         """Return a judge that lets this model break near ties in its own way."""
         replay = partial(outputs_with_same_ties, self.run, model, provider, optimized)
-        return replace(self, same_ties=cache(replay))
+        return replace(self, same_ties=cache(replay), has_32_bits=model.info.has_32_bits)
 
     def compare(self, outputs: Mapping[str, Array], precision: Precision) -> list[Comparison]:
         precision = max(precision, self.least, key=lambda found: found.noise)
@@ -135,6 +137,8 @@ class Judge:
 
     def _type_problem(self, got: Array, want: Array) -> str | None:
         """Say how the element types differ. Core ML's recordings hold integers as floats."""
+        if self.has_32_bits and got.dtype == np.int32 and want.dtype.kind in "iu":
+            return None
         both_floats = got.dtype.kind == want.dtype.kind == "f"
         if is_text(got) == is_text(want) and (
             got.dtype == want.dtype or both_floats or is_text(got) or self.run.recorded is not None

@@ -195,8 +195,10 @@ class Model:
             typed = {p.name: feeds[p.name].astype(p.dtype) for p in ports if p.name in feeds}
             if self.split:
                 outputs = _run_split(session, typed, self.split)
-                return {name: outputs[name] for name in names}
-            return dict(zip(names, session.run(list(names), typed, run_options), strict=True))
+                arrays = [outputs[name] for name in names]
+            else:
+                arrays = session.run(list(names), typed, run_options)
+        return self.info.with_labels(dict(zip(names, arrays, strict=True)))
 
 
 def _run_split(

@@ -186,6 +186,11 @@ class Node:
         return self.outputs[0]
 
     @property
+    def data(self) -> Value:
+        """The value whose element type selects the kernel."""
+        return self.optional(self.op == "Where") or self.output
+
+    @property
     def subgraphs(self) -> list[Graph]:
         if self.op not in CONTROL_FLOW:
             return []

@@ -17,7 +17,6 @@ from onnxgen.semantics.inference import frozen_attribute
 
 # Smaller tensors always stay in the model file, where shape inference can read them.
 INLINE_BYTES = 1024
-IR_VERSIONS = {17: 8, 18: 8, 19: 9, 20: 9, 21: 10, 22: 10, 23: 11, 24: 12}
 
 
 @dataclass(frozen=True)
@@ -26,6 +25,10 @@ class Export:
 
     model: onnx.ModelProto
     weights: dict[str, Weight]
+
+    @property
+    def weight_bytes(self) -> int:
+        return sum(weight.size * weight.dtype.itemsize for weight in self.weights.values())
 
 
 def flat_name(name: str) -> str:
@@ -136,9 +139,10 @@ class _Exporter:
 def export(graph: Graph, output_names: Sequence[str], opset: int) -> Export:
     exporter = _Exporter(graph, output_names)
     model = exporter.model
-    model.graph.name, model.producer_name, model.ir_version = "main", "ir2onnx", IR_VERSIONS[opset]
+    model.graph.name, model.producer_name = "main", "ir2onnx"
     exporter.fill(graph, model.graph, output_names)
     model.opset_import.add(domain="", version=opset)
+    model.ir_version = helper.find_min_ir_version_for(model.opset_import)
     if any(node.op.startswith(CONTRIB) for node in graph.walk()):
         model.opset_import.add(domain=CONTRIB.rstrip("."), version=1)
     return Export(model, exporter.weights)

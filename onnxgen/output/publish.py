@@ -6,7 +6,7 @@ import mmap
 import os
 import secrets
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -14,6 +14,7 @@ import onnx
 from google.protobuf.message import DecodeError
 
 from irsource.errors import SourceError
+from onnxgen.output import metadata_file
 from onnxgen.output.data_file import KEY, data_path, external_extents, stored_digest
 
 _LOCK_SECONDS = 60
@@ -76,6 +77,45 @@ def publish_with_data(data: Path, models: Mapping[Path, onnx.ModelProto], sync: 
             with suppress(PermissionError):  # Windows refuses while the old file is mapped.
                 return install(usual)
         return spare
+
+
+@contextmanager
+def replacing_metadata_files(
+    stage: Path, models: Iterable[Path], documents: Mapping[Path, bytes], sync: bool
+) -> Iterator[None]:
+    """Put the `documents` beside their models, around the moving of the models themselves.
+
+    A model without a document loses that of the model which it replaces. If a model is not
+    replaced after all, its earlier document comes back.
+    """
+    earlier: dict[Path, tuple[int | None, Path]] = {}
+    try:
+        for model in models:
+            path = metadata_file.path_of(model)
+            kept, draft = stage / f".old-{len(earlier)}", stage / path.name
+            if metadata_file.is_ours(path):
+                shutil.copyfile(path, kept)
+            elif model not in documents:
+                continue
+            earlier[model] = _identity(model), kept
+            if model in documents:
+                draft.write_bytes(documents[model])
+                _move(draft, path, sync)
+            else:
+                path.unlink()
+        yield
+    except BaseException:
+        for model, (identity, kept) in earlier.items():
+            with suppress(OSError):
+                if _identity(model) == identity and kept.exists():
+                    kept.replace(metadata_file.path_of(model))
+                elif _identity(model) == identity:
+                    metadata_file.path_of(model).unlink()
+        raise
+
+
+def _identity(path: Path) -> int | None:
+    return path.stat().st_ino if path.exists() else None
 
 
 def _move(draft: Path, path: Path, sync: bool) -> None:

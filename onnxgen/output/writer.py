@@ -13,16 +13,23 @@ from irsource.arrays import Array
 from irsource.errors import SourceError
 from irsource.paths import native_path
 from irsource.weights import Weight
-from onnxgen.output import data_file
+from onnxgen.output import data_file, metadata_file
 from onnxgen.output.data_file import DataFile, data_path
 from onnxgen.output.export import Export
-from onnxgen.output.publish import publish_single, publish_with_data, staging_folder
+from onnxgen.output.publish import (
+    publish_single,
+    publish_with_data,
+    replacing_metadata_files,
+    staging_folder,
+)
 
 # Called with the bytes of weights written so far, and their total.
 Progress = Callable[[int, int], None]
 
 # Above this, weights go to a data file: serializing one protobuf takes three times its size.
 SINGLE_FILE_BYTES = 64 << 20
+# What one protobuf can hold, less room for the tags and lengths of the weights.
+PROTOBUF_BYTES = onnx.checker.MAXIMUM_PROTOBUF - (1 << 20)
 
 
 def write(
@@ -45,8 +52,13 @@ def write_together(
     progress: Progress | None = None,
     *,
     sync: bool = False,
+    prefers_one_file: bool = False,
+    has_metadata_file: bool = False,
 ) -> list[Path]:
-    """Write models and their metadata into one folder. Several share the first's data file."""
+    """Write models and their metadata into one folder. Several share the first's data file.
+
+    With `prefers_one_file`, each model holds its own weights if protobuf allows.
+    """
     models = {path: _with_metadata(*entry) for path, entry in exports.items()}
     first, *others = models
     tensors = [
@@ -55,8 +67,13 @@ def write_together(
         for tensor in models[path].graph.initializer
         if (weight := compiled.weights.get(tensor.name))
     ]
-    total = sum(weight.size * weight.dtype.itemsize for _, weight in tensors)
-    data = data_path(first) if total > SINGLE_FILE_BYTES or others else None
+    total = sum(compiled.weight_bytes for compiled, _ in exports.values())
+    if prefers_one_file:
+        sizes = (models[path].ByteSize() + exports[path][0].weight_bytes for path in models)
+        needs_data_file = max(sizes) > PROTOBUF_BYTES
+    else:
+        needs_data_file = total > SINGLE_FILE_BYTES or bool(others)
+    data = data_path(first) if needs_data_file else None
     with staging_folder(first.parent) as stage:
         if data:
             with (stage / data.name).open("wb") as stream:
@@ -64,18 +81,28 @@ def write_together(
                 add = _once_each(file) if others else file.add
                 _stream_weights(tensors, add, data.name, total, progress)
                 digest = file.finish()
-            if others:
-                _mark_as_group(list(models.values()), digest)
         else:
             for tensor, weight in tensors:
                 tensor.raw_data = weight.load().tobytes()
+            digest = ""
+        if others:
+            _mark_as_group(list(models.values()), digest)
         for path, model in models.items():
             (stage / path.name).write_bytes(model.SerializeToString(deterministic=True))
             _check(stage / path.name)
-        if data:
-            return [*models, publish_with_data(stage / data.name, models, sync)]
-        publish_single(stage / first.name, first, sync)
-    return [first]
+        documents = {
+            path: metadata_file.document(model, None if data else stage / path.name)
+            for path, model in models.items()
+            if has_metadata_file
+        }
+        with replacing_metadata_files(stage, models, documents, sync):
+            if data:
+                extra = [publish_with_data(stage / data.name, models, sync)]
+            else:
+                extra = []
+                for path in models:
+                    publish_single(stage / path.name, path, sync)
+    return [*models, *map(metadata_file.path_of, documents), *extra]
 
 
 def _with_metadata(compiled: Export, metadata: Mapping[str, str]) -> onnx.ModelProto:

@@ -6,6 +6,9 @@ from onnxgen.building.builder import Builder
 from onnxgen.ir.dims import at_least
 from onnxgen.ir.graph import Value
 
+# Up to this magnitude, fp32 holds every integer.
+EXACT_IN_FP32 = 1 << 24
+
 
 def _is_never_negative(b: Builder, x: Value) -> bool:
     items = b.items(x)

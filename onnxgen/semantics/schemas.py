@@ -35,11 +35,18 @@ _KERNEL_TYPES = {
     "bqfd": "Unique",
     "iqBfdO": "Where",
 }
-KERNEL_TYPES = {
-    op: frozenset(np.dtype(code) for code in codes)
-    for codes, ops in _KERNEL_TYPES.items()
-    for op in ops.split()
-}
+
+
+def kernel_table(ops_by_codes: dict[str, str]) -> dict[str, frozenset[DType]]:
+    """Each operator's types, from lists of operators under NumPy's one-letter codes."""
+    return {
+        op: frozenset(np.dtype(code) for code in codes)
+        for codes, ops in ops_by_codes.items()
+        for op in ops.split()
+    }
+
+
+KERNEL_TYPES = kernel_table(_KERNEL_TYPES)
 _SCHEMA_TYPES = {
     f"tensor({TensorProto.DataType.Name(code).lower()})": from_onnx(code) for code in range(1, 14)
 }

@@ -11,7 +11,9 @@ from onnxgen.ir.graph import Graph, Node
 from onnxgen.options import Precision
 from onnxgen.passes.states.parts import Ports
 from onnxgen.passes.weights.matmul_nbits import BlockKernels
+from onnxgen.rewriting.driver import Rewriter
 from onnxgen.rewriting.rules import Rule
+from onnxgen.targets import workarounds
 from onnxgen.targets.attention import standard_attention
 from onnxgen.targets.opsets import LOST_ON_CPU
 from onnxgen.targets.releases import OLDEST, Release
@@ -25,6 +27,12 @@ class Backend:
     """What one target adds to the stages of `pipeline.py`, in the order in which they use it."""
 
     default_precision: Precision = "fp32"
+    # Without one, a model has the working opset, or that which its fused operators need.
+    default_opset: int | None = None
+    # Whether a classifier gives the index of a label that is a string.
+    indexes_labels: bool = False
+    # Whether the inputs and outputs have 32 bits, whatever their types in the source.
+    has_32_bit_interface: bool = False
     # The oldest release of ONNX Runtime in which the provider runs what this target writes.
     oldest_release: Release = OLDEST
     # Why the provider cannot run Attention, RMSNormalization and RotaryEmbedding, if it cannot.
@@ -47,18 +55,32 @@ class Backend:
     runs_int8: bool = True
     # Whether one of `attention_kernels` multiplies this node's queries and keys in int8.
     runs_int8_scores: Callable[[Node], bool] = lambda node: False
+    # Whether quantized layers go to integer kernels without --quantize int8.
+    keeps_layers_quantized: bool = False
+    # Whether every constant is stored as the tensor that its user reads.
+    has_plain_initializers: bool = False
     # The kernels that compute with packed weights, if the provider has them.
     block_kernels: BlockKernels | None = None
     # Whether an embedding may be read as it is stored, with the rows expanded at run time.
     gathers_stored_rows: bool = True
     # Fusions that must see the final element types.
     late_fusions: Rounds = ()
+    # Avoids the faults of ONNX Runtime's CPU kernels.
+    workarounds: Sequence[Rule] = tuple(workarounds.RULES)
     # Replaces what the provider has no kernel for, also under --no-optimize.
     legalization: Sequence[Rule] = ()
+    # Runs when no pseudo-op is left, for what must see the whole of their decompositions.
+    after_legalization: Callable[[Rewriter], object] = lambda rewriter: None
+    # The provider's name in a warning, if it is not that of the target.
+    provider: str | None = None
     # The nodes that the provider will still leave to the CPU, each with the reason.
     fallbacks: Callable[[Graph], list[tuple[Node, str]]] = lambda graph: []
     # Warns of nodes that the provider takes, but may compute wrongly.
     warn_of_hazards: Callable[[Builder], None] = lambda b: None
+    # Whether the weights stay inside the model file, up to the limit of protobuf.
+    prefers_one_file: bool = False
+    # Whether the metadata is also written beside the model, as MODEL.onnx.json.
+    has_metadata_file: bool = False
 
     def packs(self, form: str) -> bool:
         """Whether there are kernels for weights of this form, as `inspect` names it."""

@@ -44,14 +44,21 @@ def subtract_from_all_ones(b: Builder, node: Node) -> Value:
     return b.Sub(b.constant(~np.zeros((), node[0].dtype)), node[0])
 
 
+def low_bits_by_remainder(b: Builder, node: Node) -> Value | None:
+    """A BitwiseAnd as a Mod, if its mask is one less than a power of two."""
+    mask = small_contents(node[1], 1)
+    if mask is None or node[0].dims != node.output.dims:
+        return None
+    modulus = mask.item() + 1
+    fits = 0 < modulus < np.iinfo(mask.dtype).max
+    return b.Mod(node[0], modulus) if fits and modulus.bit_count() == 1 else None
+
+
 @rule("BitwiseAnd", "BitwiseOr", "BitwiseXor")
 def combine_bit_by_bit(b: Builder, node: Node) -> Value:
     dtype = node.output.dtype
-    mask = small_contents(node[1], 1)
-    if node.op == "BitwiseAnd" and mask is not None and node[0].dims == node.output.dims:
-        modulus = mask.item() + 1
-        if 0 < modulus < np.iinfo(dtype).max and modulus.bit_count() == 1:
-            return b.Mod(node[0], modulus)
+    if node.op == "BitwiseAnd" and (low_bits := low_bits_by_remainder(b, node)):
+        return low_bits
     unsigned = U64 if dtype.itemsize == 8 else U32
     shifted = U8 if dtype.itemsize == 1 else unsigned
     places = np.arange(8 * dtype.itemsize, dtype=unsigned)

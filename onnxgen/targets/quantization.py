@@ -10,6 +10,7 @@ from onnxgen.ir import dims as d
 from onnxgen.ir.dtypes import F32, F64, I32, I64, U8, type_range
 from onnxgen.ir.graph import Node, Value
 from onnxgen.recipes import fixed_point
+from onnxgen.recipes.arithmetic import EXACT_IN_FP32
 from onnxgen.recipes.quantization import Quantization, as_qdq, decompose
 from onnxgen.rewriting.rules import rule
 from onnxgen.semantics.accessors import conv_attributes
@@ -82,13 +83,27 @@ def convolve_groups_in_floats(b: Builder, node: Node) -> Value | None:
 
     ConvInteger has no depthwise kernel, and fp32 holds every one of these short sums.
     """
-    terms = d.product(node[1].dims[1:])
-    if conv_attributes(node).group == 1 or not d.at_most(terms * 255**2, 2**24):
+    is_exact = d.at_most(product_terms(node) * 255**2, EXACT_IN_FP32)
+    if conv_attributes(node).group == 1 or not is_exact:
         return None
-    x, weight = (
-        Quantization(b.constant(1.0), b.cast(node[i + 2], F32)).centered(b, node[i]) for i in (0, 1)
-    )
-    return b.cast(b.Conv(x, weight, **node.attrs), I32)
+    return product_of_floats(b, node, *centered_factors(b, node))
+
+
+def product_terms(node: Node) -> d.Dim:
+    """The length of each sum of a ConvInteger or a MatMulInteger."""
+    return d.product(node[1].dims[1:]) if node.op == "ConvInteger" else node[0].dims[-1]
+
+
+def centered_factors(b: Builder, node: Node) -> list[Value]:
+    """The two factors of an integer product, in fp32 and less their zero points."""
+    zeros = [b.cast(node.optional(index) or b.constant(0), F32) for index in (2, 3)]
+    return [Quantization(b.constant(1.0), zeros[i]).centered(b, node[i]) for i in (0, 1)]
+
+
+def product_of_floats(b: Builder, node: Node, x: Value, weight: Value) -> Value:
+    """What an integer product gives for factors that are whole numbers in fp32."""
+    sums = b.op(node.op.removesuffix("Integer"), x, weight, **node.attrs)
+    return b.cast(b.refine(sums, node.output.dims), I32)
 
 
 @rule(DEQUANTIZE)
@@ -98,20 +113,23 @@ def dequantize_by_kernel(b: Builder, node: Node) -> Value | None:
     Other users get plain arithmetic. Before a Conv or Gemm, even with reshapes between, the
     runtime would quantize the float weight to int8 by itself, and the sums could saturate.
     """
+    return as_dequantize_linear(b, node) if has_safe_users(node.output) else None
+
+
+def as_dequantize_linear(b: Builder, node: Node) -> Value | None:
+    """The pseudo-op as a DequantizeLinear, if it has uint8 codes, one scale and one zero point."""
     scale, zero = small_contents(node[1], 1), small_contents(node[2], 1)
     if scale is None or zero is None or node[0].dtype != U8 or node.output.dtype != F32:
         return None
     if node[0].dims != node.output.dims or zero.item() not in range(256) or not scale.item() > 0:
         return None
-    if not _has_safe_users(node.output):
-        return None
     return b.DequantizeLinear(node[0], scale.item(), int(zero.item()))
 
 
-def _has_safe_users(value: Value, depth: int = 3) -> bool:
+def has_safe_users(value: Value, depth: int = 3) -> bool:
     return all(
         user.op in _SAFE_USERS
-        or (user.op in VIEWS and depth > 0 and _has_safe_users(user.output, depth - 1))
+        or (user.op in VIEWS and depth > 0 and has_safe_users(user.output, depth - 1))
         for user in value.users
     )
 

@@ -19,6 +19,7 @@ from onnxgen.rewriting.rules import rule
 from onnxgen.semantics.accessors import pad_fill
 from onnxgen.semantics.evaluation import small_contents
 from onnxgen.targets.attention import join_heads
+from onnxgen.targets.decompositions import by_comparisons
 from onnxgen.targets.tiny_values import keep_small_sigmoids
 
 
@@ -51,18 +52,11 @@ def compare_wide_integers(b: Builder, node: Node) -> Value | None:
     Up to 1.31, these kernels compare the low halves of int64 values as signed: 2**31 < 0. Greater
     and Less are right, and so is a single element, which takes no vector instruction.
     """
-    x, *others = node.operands
-    if x.dtype != I64 or node.output.size == 1 or all(fits_type(y, I32) for y in node.operands):
+    if node[0].dtype != I64 or node.output.size == 1:
         return None
-    if node.op == "Sign":
-        return b.Sub(b.cast(b.Greater(x, 0), I64), b.cast(b.Less(x, 0), I64))
-    if node.op == "Clip":
-        bounds = [("Less", node.optional(1)), ("Greater", node.optional(2))]
-    else:
-        bounds = [("Less" if node.op == "Max" else "Greater", other) for other in others]
-    for comparison, bound in bounds:
-        x = b.Where(b.op(comparison, x, bound), bound, x) if bound else x
-    return b.refine(x, node.output.dims)
+    if all(fits_type(x, I32) for x in node.operands):
+        return None
+    return by_comparisons(b, node)
 
 
 @rule("ReduceMax", "ReduceMin")

@@ -101,6 +101,11 @@ def _is_quantized_product(node: Node) -> bool:
     return node.op in (*PRODUCTS, "ConvTranspose") and has_quantized_input(node)
 
 
+def has_layers(graph: Graph) -> bool:
+    """Whether the source has quantized the input of any product."""
+    return _is_marked(graph) and any(map(_is_quantized_product, graph.walk()))
+
+
 def would_gain(graph: Graph) -> bool:
     """Whether most of the work is in products that the source has quantized."""
     if not _is_marked(graph):

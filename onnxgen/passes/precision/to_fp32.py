@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from irsource.arrays import DType
 from onnxgen.building.builder import Builder
@@ -76,15 +76,20 @@ def _widen_results(node: Node) -> None:
 
 def widen_interface(b: Builder) -> None:
     """Give fp16 inputs and outputs the type fp32."""
+    retype_interface(b, _wide)
+
+
+def retype_interface(b: Builder, retyped: Callable[[DType], DType]) -> None:
+    """Give the inputs and outputs other types, with casts to and from those that they had."""
     graph = b.main
     nodes, graph.nodes = graph.nodes, []
-    widened = {}
+    changed = {}
     for position, old in enumerate(graph.inputs):
-        if old.dtype == F16:
-            new = graph.inputs[position] = widened[old] = Value(F32, old.dims)
+        if (dtype := retyped(old.dtype)) != old.dtype:
+            new = graph.inputs[position] = changed[old] = Value(dtype, old.dims)
             new.label, old.label = old.label, None
             # The old input becomes the result of a Cast, so its users need not change.
-            graph.nodes.append(Node("Cast", [new], [old], {"to": F16}))
+            graph.nodes.append(Node("Cast", [new], [old], {"to": old.dtype}))
             b.symbols.replaced(old, new)
     graph.nodes += nodes
-    graph.set_outputs([widened.get(v) or b.cast(v, _wide(v.dtype)) for v in graph.outputs])
+    graph.set_outputs([changed.get(v) or b.cast(v, retyped(v.dtype)) for v in graph.outputs])

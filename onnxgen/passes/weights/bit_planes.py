@@ -38,7 +38,7 @@ class BitPlanes:
         self._as_words = cache(_as_words)
         self._word_tables: dict[Value, Value] = {}
         # ONNX Runtime 1.20 cannot add bytes, and opset 17 has no bitwise operators.
-        self._join = "Add" if opset == 17 else "BitwiseOr"
+        self._join = "Add" if opset and opset < 18 else "BitwiseOr"
         self._tables: dict[tuple[int, int, bool, bool], Value] = {}
         self._planes: dict[tuple[Value, int, int, int], Value] = {}
 

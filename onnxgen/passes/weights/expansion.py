@@ -14,12 +14,15 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
+import numpy as np
+
 from onnxgen.building.builder import Builder
 from onnxgen.building.derived_weights import derived_by_rows
 from onnxgen.building.emitter import EAGER_ELEMENTS
 from onnxgen.ir import dims as d
 from onnxgen.ir.dtypes import F16, F32, I32
 from onnxgen.ir.graph import Node, Value
+from onnxgen.passes.constant_folding import LARGEST_BYTES
 from onnxgen.passes.weights.bit_planes import BitPlanes
 from onnxgen.recipes import compression
 from onnxgen.rewriting.driver import Rewriter, replace
@@ -185,15 +188,45 @@ def store_expanded(b: Builder) -> None:
             continue
         derived.update(node.outputs)
         for value in node.outputs:
-            if value.is_static and value.size and any(map(_needs_a_tensor, value.users)):
-                rows = value.shape[0] if value.rank else 1
-                weight = derived_by_rows(value, rows, value.dtype, value.shape, lambda x, _: x)
-                replace(b, value, b.weight(weight))
+            if value.size:
+                _store(b, value)
     b.main.remove_dead_nodes()
 
 
+def store_every_constant(b: Builder) -> None:
+    """Store masks, ranges and repeats too, for tools that fold nothing.
+
+    Those of huge size are left, and so are the DequantizeLinear nodes that mark quantized weights.
+    """
+    left: set[Value] = set()
+    for node in list(b.main.walk()):
+        if not node.output.is_constant:
+            continue
+        is_huge = not all(x.is_static and x.nbytes <= LARGEST_BYTES for x in node.outputs)
+        if is_huge or node.op == "DequantizeLinear" or not left.isdisjoint(node.operands):
+            left.update(node.outputs)
+    for value in left:
+        value.is_constant = False
+    for node in list(b.main.walk()):
+        for value in node.outputs if node.output.is_constant else ():
+            _store(b, value)
+    b.main.remove_dead_nodes()
+
+
+def _store(b: Builder, value: Value) -> None:
+    """Replace a constant by an initializer, if anything but other constants reads it."""
+    if not value.is_static or not any(map(_needs_a_tensor, value.users)):
+        return
+    if value.size:
+        rows = value.shape[0] if value.rank else 1
+        weight = derived_by_rows(value, rows, value.dtype, value.shape, lambda x, _: x)
+        replace(b, value, b.weight(weight))
+    else:
+        replace(b, value, b.constant(np.zeros(value.shape, value.dtype)))
+
+
 def _reads_a_weight(node: Node, derived: set[Value]) -> bool:
-    if node.op in REPEATS or node.output.dtype.kind not in "fiu":
+    if node.op in (*REPEATS, "DequantizeLinear") or node.output.dtype.kind not in "fiu":
         return False
     return node.op in COMPRESSED or any(
         value in derived or (value.weight and value.weight.size > EAGER_ELEMENTS)
@@ -202,4 +235,4 @@ def _reads_a_weight(node: Node, derived: set[Value]) -> bool:
 
 
 def _needs_a_tensor(user: Node) -> bool:
-    return not user.outputs or not user.output.is_constant
+    return not user.outputs or not user.output.is_constant or user.op == "DequantizeLinear"

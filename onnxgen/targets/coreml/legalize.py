@@ -116,15 +116,6 @@ def reshape_instead(b: Builder, node: Node) -> Value:
     return b.reshape(node[0], node.output.dims)
 
 
-@float_rule("SpaceToDepth")
-def transpose_blocks(b: Builder, node: Node) -> Outcome:
-    if not node[0].is_static:
-        return None
-    (batch, channels, height, width), size = node[0].shape, node.attrs["blocksize"]
-    blocks = b.reshape(node[0], [batch, channels, height // size, size, width // size, size])
-    return b.reshape(b.transpose(blocks, [0, 3, 5, 1, 2, 4]), node.output.dims)
-
-
 @float_rule("Transpose")
 def transpose_in_steps(b: Builder, node: Node) -> Outcome:
     """Split a transpose above rank 5 into rank-4 ones, each moving one run of axes forward."""
@@ -312,7 +303,7 @@ RULES: list[Rule] = [
     decompositions.softsign,
     decompositions.tangent,
     tile_instead,
-    transpose_blocks,
+    decompositions.transpose_blocks,
     transpose_in_steps,
     transpose_weight,
     variable_bounds,

@@ -12,8 +12,9 @@ from onnxgen.ir.graph import Graph, Node, Value
 from onnxgen.rewriting.rules import Outcome, Rule, rule
 from onnxgen.semantics.evaluation import small_contents
 from onnxgen.semantics.operators import FUSED_OPSET_OPS, VIEWS
-from onnxgen.semantics.schemas import running_type, signature
+from onnxgen.semantics.schemas import kernel_table, running_type
 from onnxgen.targets import decompositions, opset_downgrade
+from onnxgen.targets.unrolling import USUAL_ACTIVATIONS
 
 # The kernels of onnxruntime-gpu 1.32, by the type of an operator's data in NumPy's letter codes.
 _KERNEL_TYPES = {
@@ -52,15 +53,9 @@ _KERNEL_TYPES = {
     "ef": "Attention LpNormalization",
     "f": "GridSample",
 }
-KERNEL_TYPES = {
-    op: frozenset(np.dtype(code) for code in codes)
-    for codes, ops in _KERNEL_TYPES.items()
-    for op in ops.split()
-}
+KERNEL_TYPES = kernel_table(_KERNEL_TYPES)
 # These only select or move elements, so integers can be cast to floats around them.
 _SELECTING = ("ArgMax", "ArgMin", "DepthToSpace", "Pad", "SpaceToDepth")
-# cuDNN has only the usual cells.
-_ACTIVATIONS = {"GRU": ["Sigmoid", "Tanh"], "LSTM": ["Sigmoid", "Tanh", "Tanh"], "RNN": ["Tanh"]}
 _PEEPHOLES = 7
 
 
@@ -70,12 +65,9 @@ def fallbacks(graph: Graph) -> list[tuple[Node, str]]:
 
 
 def runs_cell(cell: Cell) -> bool:
-    is_usual = [node.op for node in cell.activations] == _ACTIVATIONS[cell.op]
+    """cuDNN has only the usual cells."""
+    is_usual = [node.op for node in cell.activations] == USUAL_ACTIVATIONS[cell.op]
     return is_usual and (cell.op != "GRU" or cell.reset_bias is not None)
-
-
-def _data(node: Node) -> Value:
-    return node.optional(node.op == "Where") or node.output
 
 
 def _lack(node: Node) -> str | None:
@@ -83,7 +75,7 @@ def _lack(node: Node) -> str | None:
         return None
     if node.op not in KERNEL_TYPES:
         return f"there is no {node.op} kernel"
-    if (dtype := _data(node).dtype) not in KERNEL_TYPES[node.op]:
+    if (dtype := node.data.dtype) not in KERNEL_TYPES[node.op]:
         return f"there is no {node.op} kernel for {dtype}"
     return _unsupported_form(node)
 
@@ -92,9 +84,9 @@ def _unsupported_form(node: Node) -> str | None:
     attrs = node.attrs
     if attrs.get("select_last_index"):
         return "its kernel finds only the first of equal elements"
-    if node.op == "ConvTranspose" and any(_surplus_padding(node)):
+    if node.op == "ConvTranspose" and any(decompositions.surplus_padding(node)):
         return "its kernel pads both ends alike"
-    if usual := _ACTIVATIONS.get(node.op):
+    if usual := USUAL_ACTIVATIONS.get(node.op):
         if list(attrs.get("activations", usual)) not in (usual, 2 * usual):
             return f"its kernel has only the activations {', '.join(usual)}"
         if node.optional(_PEEPHOLES):
@@ -102,13 +94,6 @@ def _unsupported_form(node: Node) -> str | None:
         if node.op == "GRU" and not attrs.get("linear_before_reset"):
             return "its kernel applies the reset gate only after the product"
     return None
-
-
-def _surplus_padding(node: Node) -> list[int]:
-    """By how much each of `pads` exceeds that at the other end of its axis."""
-    pads = list(node.attrs.get("pads", ()))
-    opposite = pads[len(pads) // 2 :] + pads[: len(pads) // 2]
-    return [max(mine - other, 0) for mine, other in zip(pads, opposite, strict=True)]
 
 
 def _wider_type(op: str, dtype: DType) -> DType | None:
@@ -125,52 +110,12 @@ _QUANTIZED = {"DequantizeLinear", "MatMulInteger", "QuantizeLinear"}
 
 @rule(*KERNEL_TYPES.keys() - FUSED_OPSET_OPS - _QUANTIZED)
 def compute_in_wider_type(b: Builder, node: Node) -> Outcome:
-    dtype = _data(node).dtype
+    dtype = node.data.dtype
     if dtype in KERNEL_TYPES[node.op] or _lack(node) is None:
         return None
     if (wide := _wider_type(node.op, dtype)) is None:
         return None
-    found = signature(node.op)
-    inputs = [
-        b.cast(value, wide)
-        if value
-        and (value.is_float or found.input_variable(index) == found.data_variable)
-        and value.dtype == dtype
-        else value
-        for index, value in enumerate(node.inputs)
-    ]
-    results = b.multi(node.op, *inputs, outputs=len(node.outputs), **node.attrs)
-    return [
-        b.refine(b.cast(new, old.dtype), old.dims)
-        for new, old in zip(results, node.outputs, strict=True)
-    ]
-
-
-@rule("Relu")
-def integer_relu(b: Builder, node: Node) -> Outcome:
-    return None if node[0].is_float else b.Max(node[0], 0)
-
-
-@rule("ArgMax", "ArgMin")
-def search_backwards(b: Builder, node: Node) -> Outcome:
-    if not node.attrs.get("select_last_index") or node.output.is_constant:
-        return None
-    x, axis = node[0], node.attrs.get("axis", 0)
-    backwards = b.refine(b.slice(x, axis, step=-1), x.dims)
-    found = b.op(node.op, backwards, **node.attrs | {"select_last_index": 0})
-    return b.Sub(b.size(x.dims[axis] - 1), found)
-
-
-@decompositions.float_rule("ConvTranspose")
-def crop_surplus_padding(b: Builder, node: Node) -> Outcome:
-    surplus = _surplus_padding(node)
-    if not any(surplus):
-        return None
-    pads = [pad - more for pad, more in zip(node.attrs["pads"], surplus, strict=True)]
-    y, count = b.ConvTranspose(*node.inputs, **node.attrs | {"pads": pads}), len(pads) // 2
-    for axis in range(count):
-        y = b.slice(y, 2 + axis, surplus[axis], -surplus[count + axis] or None)
-    return b.refine(y, node.output.dims)
+    return decompositions.computed_in(b, node, dtype, wide)
 
 
 @decompositions.float_rule("Gather")
@@ -207,10 +152,10 @@ def _comes_from_input(x: Value, depth: int = 8) -> bool:
 
 RULES: list[Rule] = [
     compute_in_wider_type,
-    crop_surplus_padding,
+    decompositions.crop_surplus_padding,
     expose_bad_indices,
-    integer_relu,
-    search_backwards,
+    decompositions.integer_relu,
+    decompositions.search_backwards,
     opset_downgrade.expand_mish,
     opset_downgrade.transform_regular_grid,
     opset_downgrade.wrap_by_gathering,

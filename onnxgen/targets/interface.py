@@ -1,0 +1,41 @@
+"""Changes a model's inputs and outputs to types that a destination can pass."""
+
+from __future__ import annotations
+
+from irsource.arrays import DType
+from onnxgen.analysis.ranges import fits_type
+from onnxgen.building.builder import Builder
+from onnxgen.ir.dtypes import F32, I32, STRING
+from onnxgen.passes.precision.to_fp32 import retype_interface
+from onnxgen.passes.states.parts import Ports
+
+
+def index_labels(ports: Ports) -> list[str]:
+    """Replace each output that picks a string from a list by its index. Returns their names."""
+    names = []
+    for name in ports.output_names:
+        lookup = ports.output(name).made_by("Gather")
+        if lookup and lookup[0].dtype == STRING and lookup[1].made_by("ArgMax"):
+            ports.set_output(name, lookup[1])
+            names.append(name)
+    ports.graph.remove_dead_nodes()
+    return names
+
+
+def use_32_bits(b: Builder, ports: Ports) -> None:
+    """Make float inputs and outputs fp32, and integers int32."""
+    for name in ports.output_names:
+        value = ports.output(name)
+        if value.dtype.kind in "iu" and not fits_type(value, I32):
+            site = value.node and value.node.site
+            b.diagnostics.warn(
+                f"the {value.dtype} output `{name}` becomes int32, "
+                "so a value of 2**31 or more would wrap around",
+                site.span if site else None,
+                hint="if the values can be that large, use --target portable",
+            )
+    retype_interface(b, _in_32_bits)
+
+
+def _in_32_bits(dtype: DType) -> DType:
+    return {"f": F32, "i": I32, "u": I32}.get(dtype.kind, dtype)

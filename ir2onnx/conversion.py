@@ -128,6 +128,7 @@ def metadata_of(
         random_weights=source.has_random_weights,
         split=compiled.split_states,
         siblings=siblings,
+        renamed=source.renaming.names,
         label_indices=compiled.label_indices,
         accuracy=asdict(compiled.accuracy) if compiled.accuracy else None,
     )
@@ -204,7 +205,7 @@ def convert_source(
         random_weights=source.has_random_weights,
         inputs=[described(value) for value in graph.input],
         outputs=[described(value) for value in graph.output],
-        sizes=source.dynamic.described() if source.dynamic else [],
+        sizes=source.described_sizes(),
         fusions=dict(compiled.fusions),
         weights=asdict(compiled.packing),
         accuracy=asdict(compiled.accuracy) if compiled.accuracy else None,

@@ -117,6 +117,7 @@ def write_metadata(
     random_weights: bool,
     split: Sequence[SplitState] = (),
     siblings: Mapping[str, str] | None = None,
+    renamed: Mapping[str, str] | None = None,
     label_indices: Sequence[str] = (),
     accuracy: Mapping[str, Any] | None = None,
 ) -> dict[str, str]:
@@ -140,6 +141,8 @@ def write_metadata(
         document["split_states"] = list(map(describe_split, split))
     if accuracy:  # A timing would give other bytes at each conversion.
         document["accuracy"] = {key: fact for key, fact in accuracy.items() if key != "speedup"}
+    if renamed:
+        document["renamed"] = dict(renamed)
     if siblings:
         document["functions"] = dict(siblings)
     return {KEY: json.dumps(document, allow_nan=False)}
@@ -217,6 +220,10 @@ def _options(document: Mapping[str, Any], interface: Interface) -> dict[str, Any
     for port in interface.inputs:
         for axis in port.dynamic_axes:
             shapes[port.name][axis.axis] = port.shape[axis.axis] or axis.name
+    if renamed := dict(document.get("renamed", {})):
+        options["rename"] = renamed
+        old_names = {new: old for old, new in renamed.items()}
+        shapes = {old_names.get(name, name): shape for name, shape in shapes.items()}
     return options | ({"input_shape": shapes} if shapes else {})
 
 

@@ -44,8 +44,9 @@ class InspectKeywords(ReadKeywords, total=False):
 
 
 class Keywords(InspectKeywords, total=False):
-    """All keywords of a function that takes a source. Those below are `CompileOptions`."""
+    """All keywords of a function that takes a source. From `target` on, `CompileOptions`."""
 
+    rename: Mapping[str, str] | None
     target: Target | None
     precision: Precision | None
     io_precision: IoPrecision
@@ -108,6 +109,17 @@ def _shapes(given: Any, keyword: str) -> dict[str, tuple[Size, ...]]:
     return {str(name): parse_shape(name, shape) for name, shape in given.items()}
 
 
+def _new_names(given: Any, keyword: str) -> dict[str, str]:
+    _check_type(keyword, given, Mapping, "a mapping from old names to new ones")
+    for name in *given, *given.values():
+        if not (isinstance(name, str) and name.strip() and name.isprintable()):
+            raise SourceError(
+                f"{name!r:.80} cannot be the name of an input or output",
+                hint="write --rename OLD=NEW, with names of printable characters",
+            )
+    return {old.strip(): new.strip() for old, new in given.items()}
+
+
 def _samples(given: Any, keyword: str) -> Calibrate:
     if isinstance(given, str | os.PathLike):
         return as_path(given, keyword)
@@ -128,6 +140,7 @@ _PARSERS: dict[str, Callable[[Any, str], object]] = {
     "free": _names,
     "outputs": _names,
     "cut_inputs": _names,
+    "rename": _new_names,
 }
 
 

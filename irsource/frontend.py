@@ -32,6 +32,8 @@ class ReadOptions:
     outputs: tuple[str, ...] = ()
     partial: bool = False
     cut_inputs: tuple[str, ...] = ()
+    # New names for inputs and outputs. The frontends ignore it: `ir2onnx` applies it to a program.
+    rename: Mapping[str, str] = field(default_factory=dict)
     free: tuple[str, ...] = ()
 
 

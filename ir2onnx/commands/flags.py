@@ -81,6 +81,13 @@ _SOURCE_FLAGS = (
         callback=lambda _, __, words: ",".join(words) or None,
         help="Make inputs of these values, and drop what computes them.",
     ),
+    click.option(
+        "--rename",
+        metavar="OLD=NEW",
+        multiple=True,
+        callback=_pairs,
+        help="Give an input or output another name. Repeatable.",
+    ),
     click.option("--partial", is_flag=True, help="Accept a text that is cut off."),
     _choice("--target", Target, "Where it will run. Default: portable, or the provider."),
     _choice(

@@ -20,6 +20,7 @@ from ir2onnx.inputs.samples import first_that_runs
 from ir2onnx.options import as_path
 from ir2onnx.sessions.feeds import checked_feeds, port_named
 from ir2onnx.sessions.runner import Runner
+from ir2onnx.sources.renaming import Renaming
 from irsource.arrays import Array
 from irsource.errors import Diagnostics, SourceError, suggest
 from irsource.frontend import Port
@@ -63,11 +64,19 @@ def inputs_for(
 
 
 def read_inputs(
-    ports: Sequence[Port], archive: Path | None, files: Mapping[str, str], diagnostics: Diagnostics
+    ports: Sequence[Port],
+    archive: Path | None,
+    files: Mapping[str, str],
+    diagnostics: Diagnostics,
+    renaming: Renaming | None = None,
 ) -> dict[str, Array]:
-    """`files` gives one input each, by a path or by numbers, and overrides the .npz `archive`."""
+    """`files` gives one input each, by a path or by numbers, and overrides the .npz `archive`.
+
+    With `renaming`, the archive may have the source's names.
+    """
     by_name = {port.name: port for port in ports}
     arrays = read_npz(archive) if archive else {}
+    arrays = renaming.accepting_old_names(arrays) if renaming else arrays
     if unused := [name for name in arrays if name not in by_name]:
         diagnostics.warn(
             f"{archive} holds {names_text(unused)}, which the model does not take",

@@ -132,10 +132,10 @@ class _Check:
 
     def _runs(self) -> Iterable[Run]:
         interface = self.source.interface
-        feeds = self.request.feeds(interface.inputs, self.diagnostics)
+        feeds = self.request.feeds(self.source, self.diagnostics)
         if feeds is None:
             return sampled_runs(self.source, self.runner, self.diagnostics)
-        recorded = self.request.recorded(interface, self.diagnostics)
+        recorded = self.request.recorded(self.source, self.diagnostics)
         run = Run(
             self.source, "given inputs", zero_states(interface.inputs, feeds) | feeds, recorded
         )

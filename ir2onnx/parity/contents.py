@@ -6,7 +6,7 @@ No run can stand in for this: samples read few rows of an embedding, and labels 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
 
@@ -17,7 +17,7 @@ from ir2onnx.conversion import compile_source
 from ir2onnx.formatting import counted
 from ir2onnx.metadata import describe_port
 from ir2onnx.parity.diagnosis.findings import Finding
-from ir2onnx.parity.diagnosis.model_diff import HINT, first_use, node_signature
+from ir2onnx.parity.diagnosis.model_diff import HINT, counterpart_names, first_use, node_signature
 from ir2onnx.parity.metrics import is_text
 from ir2onnx.parity.models import Model
 from ir2onnx.parity.tolerances import elementwise
@@ -116,12 +116,15 @@ class WeightCheck:
             return None
         if self._model.info.reached_snr:
             return self._change_in_calibrated(large)
-        is_alike = _node_signatures(self._model.graph) == _node_signatures(self._usual.graph)
+        given, usual = self._model.graph, self._usual.graph
+        names = counterpart_names(given, usual)
+        signatures = [node_signature(node, names) for node in given.node]
+        is_alike = signatures == [node_signature(node) for node in usual.node]
         unmatched = 0
         for name in tensors if is_alike else large:
             got = self._model.weight(name)
-            if is_alike and name in self._usual.tensors:
-                want: Array | None = self._usual.weight(name)
+            if is_alike and names.get(name, name) in self._usual.tensors:
+                want: Array | None = self._usual.weight(names.get(name, name))
             else:
                 want = self._counterpart(name if is_ours and "~" not in name else None, got)
             if want is None or want.shape != got.shape:
@@ -176,10 +179,6 @@ class WeightCheck:
         subject = f"the weight `{name}`" if named else "a constant of this statement"
         message = f"{subject} differs between the model and the source, in {count} of {size} values"
         return Finding("model", message, first_use(name, self._model, sites), HINT, weight=named)
-
-
-def _node_signatures(graph: onnx.GraphProto) -> Sequence[object]:
-    return [node_signature(node) for node in graph.node]
 
 
 def _sample(array: Array) -> Array:

@@ -148,7 +148,10 @@ class Model:
 
     def name_of(self, site: Site) -> str:
         """Return the name that the model would give to a tensor of the source."""
-        return site.name if site.name in self.producers else flat_name(site.name)
+        renamed: Mapping[str, str] = (self.info.options or {}).get("rename", {})
+        is_taken = site.name not in renamed and site.name in renamed.values()
+        name = renamed.get(site.name, site.name)
+        return name if name in self.producers and not is_taken else flat_name(site.name)
 
     def weight(self, name: str) -> Array:
         tensor = TensorProto()

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -17,9 +17,10 @@ from ir2onnx.options import Keywords, Provider, Settings, as_path
 from ir2onnx.parity.models import Model
 from ir2onnx.parity.tolerances import INT8, Limits
 from ir2onnx.sessions.feeds import checked_feeds
+from ir2onnx.sources.frontends import OpenSource
 from irsource.arrays import Array
 from irsource.errors import Diagnostics, SourceError
-from irsource.frontend import Interface, Port, state_output
+from irsource.frontend import state_output
 from onnxgen.options import CompileOptions
 from onnxgen.output.data_file import data_path
 
@@ -76,13 +77,18 @@ class Request:
             return replace(self, settings=Settings.of(known | self.settings.given()))
         return self
 
-    def feeds(self, ports: Sequence[Port], diagnostics: Diagnostics) -> dict[str, Array] | None:
-        """Return the inputs that the user gave, or None if samples are to be used."""
+    def feeds(self, source: OpenSource, diagnostics: Diagnostics) -> dict[str, Array] | None:
+        """Return the inputs that the user gave, or None if samples are to be used.
+
+        Recordings were made with the source, so they may have the names from before --rename.
+        """
+        ports, names = source.interface.inputs, source.renaming
         if isinstance(self.inputs, Mapping):
-            return checked_feeds(ports, InputReader(ports).read(self.inputs, diagnostics))
+            given = names.accepting_old_names(self.inputs)
+            return checked_feeds(ports, InputReader(ports).read(given, diagnostics))
         if self.inputs or self.input_files:
             return checked_feeds(
-                ports, read_inputs(ports, self.inputs, self.input_files, diagnostics)
+                ports, read_inputs(ports, self.inputs, self.input_files, diagnostics, names)
             )
         if self.expected is not None and any(port.kind != "state" for port in ports):
             raise SourceError(
@@ -90,11 +96,12 @@ class Request:
             )
         return None if self.expected is None else checked_feeds(ports, {})
 
-    def recorded(self, interface: Interface, diagnostics: Diagnostics) -> dict[str, Array] | None:
+    def recorded(self, source: OpenSource, diagnostics: Diagnostics) -> dict[str, Array] | None:
         if self.expected is None:
             return None
         given = read_npz(self.expected) if isinstance(self.expected, Path) else self.expected
         arrays = {str(name): _array(name, value) for name, value in given.items()}
+        arrays, interface = source.renaming.accepting_old_names(arrays), source.interface
         states = {state_output(port.name) for port in interface.inputs if port.kind == "state"}
         if self.settings.read.outputs:
             arrays = {name: array for name, array in arrays.items() if name in interface.outputs}

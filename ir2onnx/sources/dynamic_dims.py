@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
+from ir2onnx.sources.renaming import Renaming
 from irsource.arrays import Array
 from irsource.dynamic_dims import DynamicAxis, Size
 from irsource.errors import Diagnostics, SourceError
@@ -38,8 +39,12 @@ class DynamicProgram:
         b.diagnostics.raise_errors()
         return make_dynamic(b, outputs, self.sizes, state_inputs(self.program.interface))
 
-    def described(self) -> list[dict[str, Any]]:
-        return [describe_size(size) for size in self.sizes if size.static is None]
+    def described(self, renaming: Renaming) -> list[dict[str, Any]]:
+        sizes = [describe_size(size) for size in self.sizes if size.static is None]
+        for size in sizes:
+            size["axes"] = [axis | {"input": renaming.new(axis["input"])} for axis in size["axes"]]
+            size["padding"] = renaming.by_new_names(size["padding"])
+        return sizes
 
     def changes_sizes(self, inputs: Mapping[str, Array]) -> bool:
         axes = ((size.source, *size.axes[0]) for size in self.sizes)

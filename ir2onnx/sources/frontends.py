@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ir2onnx.sources.by_rows import interpret_dynamic
 from ir2onnx.sources.locate import Located, locate
+from ir2onnx.sources.renaming import Renaming, renaming_of
 from irsource.archive import without_scratch_folders
 from irsource.arrays import Array
 from irsource.errors import Diagnostics, SourceError
@@ -26,17 +27,21 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class OpenSource:
-    """A program whose weights can still be read. `files` are those never to be overwritten."""
+    """A program whose weights can still be read. `files` are those never to be overwritten.
+
+    `program` and `dynamic` have the source's names. All else has those that `renaming` gives.
+    """
 
     frontend: Frontend[Any]
     program: Program
     files: tuple[Path, ...]
     dynamic: DynamicProgram | None = None
+    renaming: Renaming = field(default_factory=Renaming)
 
     @property
     def interface(self) -> Interface:
         """The converted model's interface. The program's own lacks the dynamic dimensions."""
-        return self.dynamic.interface if self.dynamic else self.program.interface
+        return self.renaming.interface((self.dynamic or self.program).interface)
 
     @property
     def has_random_weights(self) -> bool:
@@ -45,7 +50,21 @@ class OpenSource:
     @rare_collections()
     def lower(self, builder: Builder) -> dict[str, Value]:
         lower = partial(self.frontend.lowering().lower, self.program)
-        return self.dynamic.lower(lower, builder)[0] if self.dynamic else lower(builder)
+        sizes, names = builder.input_sizes, self.renaming
+        builder.input_sizes = {(names.old(name), axis): n for (name, axis), n in sizes.items()}
+        outputs = self.dynamic.lower(lower, builder)[0] if self.dynamic else lower(builder)
+        for value in builder.main.inputs:
+            value.label = value.label and names.new(value.label)
+        builder.main.states = list(map(names.new, builder.main.states))
+        return names.by_new_names(outputs)
+
+    def described_sizes(self) -> list[dict[str, Any]]:
+        """The dynamic dimensions, as `convert --json` lists them."""
+        return self.dynamic.described(self.renaming) if self.dynamic else []
+
+    def changes_sizes(self, inputs: Mapping[str, Array]) -> bool:
+        """Whether these inputs give a dynamic dimension another size than the source has."""
+        return bool(self.dynamic and self.dynamic.changes_sizes(self.renaming.by_old_names(inputs)))
 
     def interpret(
         self,
@@ -62,7 +81,8 @@ class OpenSource:
             observe=observe,
             true_half=true_half,
         )
-        return interpret_dynamic(run, self.dynamic.sizes if self.dynamic else (), inputs)
+        sizes, names = self.dynamic.sizes if self.dynamic else (), self.renaming
+        return names.by_new_names(interpret_dynamic(run, sizes, names.by_old_names(inputs)))
 
 
 def _frontend(source_format: str) -> Frontend[Any]:
@@ -90,7 +110,10 @@ def read_located(
             f"{given} is already an ONNX model, not a MIL program or a Relay module",
             hint="give its source; only `run` and `bench` on cpu, cuda or coreml take ONNX alone",
         )
-    options = replace(options, weights=options.weights or located.weights)
+    # --input-shape takes an input by either name. One that is both is the source's.
+    old_names = {new: old for old, new in options.rename.items() if new not in options.rename}
+    shapes = {old_names.get(name, name): shape for name, shape in options.input_shape.items()}
+    options = replace(options, weights=options.weights or located.weights, input_shape=shapes)
     frontend = _frontend(located.format)
     program = frontend.read(located.path, options, diagnostics)
     diagnostics.raise_errors()
@@ -99,7 +122,8 @@ def read_located(
             text.name = without_scratch_folders(text.name)
     weights = [options.weights] if options.weights else []
     source = OpenSource(frontend, program, (given, *given.parents, *weights, *program.files))
-    return _with_dynamic_dims(source, options, diagnostics)
+    renaming = renaming_of(program, options.rename, diagnostics)
+    return replace(_with_dynamic_dims(source, options, diagnostics), renaming=renaming)
 
 
 def _with_dynamic_dims(

@@ -46,6 +46,8 @@ class Builder(Emitter):
         is_literal = value.weight is not None and d.at_most(value.size, 64)
         if value.label is None and not is_literal:
             value.label = name
+        elif value.label is None and value.is_parameter:  # Equal literals are one value.
+            value.origin = value.origin or name
         self.label_flat(value, name)
 
     def label_flat(self, value: Value, name: str) -> None:

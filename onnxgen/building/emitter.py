@@ -19,7 +19,7 @@ from irsource.weights import Weight
 from onnxgen.ir import dims as d
 from onnxgen.ir.dims import Atom, Dim, Symbolic
 from onnxgen.ir.dtypes import BOOL, F16, F32, I64, STRING, is_lossless
-from onnxgen.ir.graph import Graph, Node, Value
+from onnxgen.ir.graph import Graph, Node, Value, origin_of
 from onnxgen.ir.symbols import Symbols, Unreadable, find_axis
 from onnxgen.semantics import evaluation
 from onnxgen.semantics.inference import ResultType, bound_types, infer, inference_key
@@ -127,7 +127,7 @@ class Emitter:
         node.was_half = F16 in [value.dtype for value in results]
         if evaluation.is_computable(node):
             for value in results:
-                value.is_constant = True
+                value.is_constant, value.origin = True, origin_of(node.operands)
         self.graph.nodes.append(node)
         return results
 
@@ -323,7 +323,10 @@ class Emitter:
         if any(value.unrounded is not None for value in operands):
             return None
         arrays = [value.weight.load() if value and value.weight else None for value in inputs]
-        return self.constant(np.array(evaluation.compute(op, arrays, attrs, dtype)))
+        folded = self.constant(np.array(evaluation.compute(op, arrays, attrs, dtype)))
+        if folded.is_parameter:
+            folded.origin = folded.origin or origin_of(operands)
+        return folded
 
 
 def _is_small(value: Value | None) -> bool:

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, cast
 
 from irsource.arrays import Array, DType
 from irsource.errors import SourceError
 from irsource.frontend import Site
+from irsource.limits import MAX_RANK
 from irsource.weights import Weight
 from onnxgen.ir.dims import Dim, Dims, Symbolic, product, show
 
@@ -30,6 +31,7 @@ class Value:
       value of that shape.
     - `unrounded` is the exact value of an fp16 literal, which is used if it is widened to fp32.
     - `label` is the name of the source tensor that this value equals.
+    - `origin` is the name of the source's weight from which a constant is derived.
     """
 
     __slots__ = (
@@ -40,6 +42,7 @@ class Value:
         "items",
         "label",
         "node",
+        "origin",
         "unrounded",
         "uses",
         "weight",
@@ -56,6 +59,7 @@ class Value:
         self.label: str | None = None
         # The name of a source tensor that this value equals up to a reshape.
         self.flat_label: str | None = None
+        self.origin: str | None = None
         self.uses: dict[tuple[Node, int], None] = {}
 
     @property
@@ -84,6 +88,11 @@ class Value:
     @property
     def is_float(self) -> bool:
         return self.dtype.kind == "f"
+
+    @property
+    def is_parameter(self) -> bool:
+        """Whether this is an initializer such as a weight or a bias, and no scalar or shape."""
+        return self.weight is not None and self.weight.size > (1 if self.is_float else MAX_RANK)
 
     @property
     def users(self) -> list[Node]:
@@ -307,6 +316,13 @@ def remove_if_dead(node: Node) -> list[Value]:
             released += node.operands
             pending += _release(node)
     return released
+
+
+def origin_of(values: Iterable[Value]) -> str | None:
+    """The name of the source's weight behind the largest constant that has one."""
+    named = [x for x in values if x.is_constant and x.is_static and (x.origin or x.label)]
+    largest = max(named, key=lambda x: math.prod(x.shape), default=None)
+    return largest and (largest.origin or largest.label)
 
 
 def redirect(old: Value, new: Value) -> None:

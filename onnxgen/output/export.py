@@ -13,7 +13,10 @@ from onnxgen.ir import protos
 from onnxgen.ir.dims import Dim, Symbolic
 from onnxgen.ir.dtypes import STRING, to_onnx
 from onnxgen.ir.graph import CONTRIB, Graph, Node, Value
+from onnxgen.options import WORKING_OPSET
 from onnxgen.semantics.inference import frozen_attribute
+from onnxgen.semantics.operators import without_domain
+from onnxgen.semantics.schemas import signature
 
 # Smaller tensors always stay in the model file, where shape inference can read them.
 INLINE_BYTES = 1024
@@ -36,6 +39,24 @@ def flat_name(name: str) -> str:
     return f"{name}~flat"
 
 
+def _derived_name(value: Value) -> str:
+    """A name for a value that equals no tensor of the source. Only such names hold a `~`."""
+    if value.flat_label:
+        return flat_name(value.flat_label)
+    if node := value.node:
+        source = value.origin or (node.site.name if node.site else "")
+        return f"{source}~{without_domain(node.op)}"
+    if value.origin:
+        return f"{value.origin}~stored"
+    user, index = next(iter(value.uses), (None, 0))
+    if value.weight is None or user is None or not user.outputs:
+        return "~constant" if value.weight else "~input"
+    has_schema = onnx.defs.has(user.op, WORKING_OPSET)
+    formals = signature(user.op).schema.inputs if has_schema else []
+    role = formals[index].name if index < len(formals) else "constant"
+    return f"{user.site.name if user.site else ''}~{role}"
+
+
 class _Names:
     def __init__(self, reserved: Iterable[str], separator: str) -> None:
         self._counts = dict.fromkeys(reserved, 0)
@@ -53,7 +74,7 @@ class _Names:
 class _Exporter:
     def __init__(self, main: Graph, output_names: Sequence[str]) -> None:
         self.names = {value: value.label or "" for value in main.inputs}
-        self.value_names = _Names([*self.names.values(), *output_names, "~"], "~")
+        self.value_names = _Names([*self.names.values(), *output_names], "~")
         self.node_names = _Names([], "#")
         self.model = onnx.ModelProto()
         # Copying a message is much faster than building it again.
@@ -70,8 +91,7 @@ class _Exporter:
         if value is None:
             return ""
         if value not in self.names:
-            other = flat_name(value.flat_label) if value.flat_label else "~"
-            self.names[value] = self.value_names.take(value.label or other)
+            self.names[value] = self.value_names.take(value.label or _derived_name(value))
             if value.weight is not None:
                 self.add_initializer(self.names[value], value.weight)
         return self.names[value]
@@ -107,7 +127,9 @@ class _Exporter:
             if isinstance(attr, Graph):
                 nested = proto.attribute.add(name=key, type=onnx.AttributeProto.GRAPH).g
                 nested.name = f"{name}/{key}"
-                self.fill(attr, nested, [self.value_names.take("~") for _ in attr.outputs])
+                self.fill(
+                    attr, nested, [self.value_names.take(f"{name}~{key}") for _ in attr.outputs]
+                )
             else:
                 proto.attribute.append(self.attribute(node.op, key, attr))
         proto.output.extend([self.name(value) for value in node.outputs])

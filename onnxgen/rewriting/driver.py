@@ -10,7 +10,7 @@ from irsource.errors import SourceError, located
 from irsource.frontend import Site
 from onnxgen.building.builder import Builder
 from onnxgen.ir.dims import differ
-from onnxgen.ir.graph import CONTROL_FLOW, Graph, Node, Value, redirect, remove_if_dead
+from onnxgen.ir.graph import CONTROL_FLOW, Graph, Node, Value, origin_of, redirect, remove_if_dead
 from onnxgen.ir.symbols import Unreadable
 from onnxgen.rewriting.budget import Budget
 from onnxgen.rewriting.rules import Declined, Rule
@@ -153,6 +153,7 @@ class Rewriter:
         if outcome is None and len(b.graph.nodes) == start:
             return False
         if outcome is not None and not isinstance(outcome, Declined):
+            _name_new_weights(node, b.graph.nodes[start:])
             outcome = self._replace(
                 entry, node, [outcome] if isinstance(outcome, Value) else outcome
             )
@@ -186,6 +187,13 @@ class Rewriter:
         return None
 
 
+def _name_new_weights(old: Node, nodes: Sequence[Node]) -> None:
+    """Give the weights that a rule has derived, such as packed ones, the origin of its own."""
+    for x in (x for node in nodes for x in node.operands):
+        if x.is_parameter and x.rank > 1 and not (x.label or x.origin):
+            x.origin = origin_of(old.operands)
+
+
 def _captured(loop: Node) -> list[Value]:
     """The non-constant results of outer nodes that the loop or its body uses."""
     inner = set(loop.with_nested())
@@ -199,6 +207,8 @@ def replace(b: Builder, old: Value, new: Value) -> None:
         b.label(new, old.label)
     if old.flat_label:
         b.label_flat(new, old.flat_label)
+    if new.is_parameter:
+        new.origin = new.origin or old.origin
     b.symbols.replaced(old, new)
     redirect(old, new)
     # If `new` is constant, its users may have become constant too.

@@ -77,7 +77,7 @@ def test_flags_reach_the_reader_and_the_compiler():
         (["--input-shape", "x"], "NAME=1x80x3000"),
         (["--input-shape", "x=2x-3"], "is not a shape"),
         (["--input-shape", "x=1", "--input-shape", "x=2"], "given twice"),
-        (["--opset", "9"], "17<=x<=24"),
+        (["--opset", "9"], "11<=x<=24"),
         (["--target", "tpu"], "portable"),
         (["--targte", "cpu"], "--target"),
     ],

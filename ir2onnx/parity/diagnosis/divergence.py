@@ -40,7 +40,7 @@ def trace(
 
     With `isolated`, the interpreter goes on from the model's values, so errors do not add up.
     """
-    if run.source.dynamic and run.source.dynamic.changes_sizes(run.feeds):
+    if run.source.changes_sizes(run.feeds):
         return []  # The model's inner values have other shapes than the source's.
     points: list[TracedValue] = []
     exposed = _InnerValues(run, model, provider)

@@ -6,8 +6,9 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
-from onnx import NodeProto
+from onnx import GraphProto, NodeProto
 
+from ir2onnx.onnx_files import nodes_in
 from ir2onnx.parity.diagnosis.findings import Finding
 from ir2onnx.parity.metrics import distance, is_text, magnitudes
 from ir2onnx.parity.models import Model, source_name
@@ -31,17 +32,19 @@ def find_change(
     twin = max(usual, literal, key=lambda other: _shared_names(given, other))
     twins = {node.name: node for node in twin.graph.node}
     is_alike = _shared_names(given, twin) == len(given.graph.node) == len(twins)
+    twin_names = counterpart_names(given.graph, twin.graph) if is_alike else {}
     for node in suspects:
         site = sites.get(source_name(node) or "")
-        if is_alike and node_signature(node) != node_signature(twins[node.name]):
+        if is_alike and node_signature(node, twin_names) != node_signature(twins[node.name]):
             message = f"the model's {node.op_type} node here is not what the source gives"
             return Finding("model", message, site, HINT)
         # Only source names mean the same in graphs that differ.
         for name in (name for name in node.input if is_alike or "~" not in name):
             other = twin if is_alike else literal
-            if (changed := _changed(name, given, other)) is not None:
+            there = twin_names.get(name, name)
+            if (changed := _changed(name, given, there, other)) is not None:
                 count = f", in {changed.sum()} of {changed.size} values" * (changed.size > 1)
-                origin = _origin(name, other.weight(name), changed, literal)
+                origin = _origin(name, other.weight(there), changed, literal)
                 used = first_use(origin or name, literal if origin else given, sites)
                 named = origin if origin and "~" not in origin else None
                 subject = f"the weight `{named}`" if named else "a constant of this statement"
@@ -54,15 +57,32 @@ def _shared_names(given: Model, other: Model) -> int:
     return len({node.name for node in given.graph.node} & {node.name for node in other.graph.node})
 
 
-def node_signature(node: NodeProto) -> tuple[object, ...]:
-    return node.op_type, list(node.input), sorted(node.attribute, key=lambda found: found.name)
+def counterpart_names(given: GraphProto, other: GraphProto) -> dict[str, str]:
+    """Pair the names that ir2onnx made up for two graphs, in the order of their first use.
+
+    Releases make up different names, and each such name holds a `~`.
+    """
+    mine, theirs = (
+        dict.fromkeys(name for node in nodes_in(graph) for name in node.input if "~" in name)
+        for graph in (given, other)
+    )
+    return dict(zip(mine, theirs, strict=False))
 
 
-def _changed(name: str, given: Model, other: Model) -> Array | None:
+def node_signature(node: NodeProto, names: Mapping[str, str] | None = None) -> tuple[object, ...]:
+    """What a node computes from which values, with these `names` for its operands."""
+    attributes = [
+        [node_signature(inner, names) for inner in found.g.node] if found.HasField("g") else found
+        for found in sorted(node.attribute, key=lambda found: found.name)
+    ]
+    return node.op_type, [(names or {}).get(name, name) for name in node.input], attributes
+
+
+def _changed(name: str, given: Model, other_name: str, other: Model) -> Array | None:
     """Return which elements differ, for a weight that both models have in one shape."""
-    if name not in given.initializers or name not in other.initializers:
+    if name not in given.initializers or other_name not in other.initializers:
         return None
-    got, want = given.weight(name), other.weight(name)
+    got, want = given.weight(name), other.weight(other_name)
     if got.shape != want.shape:
         return None
     changed: Array = distance(got, want) > _fp16_rounding_error(got, want)

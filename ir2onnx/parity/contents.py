@@ -6,7 +6,7 @@ No run can stand in for this: samples read few rows of an embedding, and labels 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import Any
 

@@ -322,7 +322,7 @@ def origin_of(values: Iterable[Value]) -> str | None:
     """The name of the source's weight behind the largest constant that has one."""
     named = [x for x in values if x.is_constant and x.is_static and (x.origin or x.label)]
     largest = max(named, key=lambda x: math.prod(x.shape), default=None)
-    return largest and (largest.origin or largest.label)
+    return (largest.origin or largest.label) if largest else None
 
 
 def redirect(old: Value, new: Value) -> None:

@@ -76,6 +76,10 @@ def describe_port(port: Port) -> dict[str, Any]:
         "color": port.color,
         "description": port.description or None,
         "free_axes": [_stated(asdict(axis)) for axis in port.dynamic_axes] or None,
+        "feature": port.is_feature or None,
+        "strict": port.is_strict or None,
+        "keys": port.keys or None,
+        "categories": port.categories or None,
     }
     return _stated(facts)
 
@@ -240,6 +244,10 @@ def _with_facts(port: Port, facts: Mapping[str, Any]) -> Port:
         port,
         kind=facts.get("kind", "tensor"),
         color=facts.get("color"),
+        is_feature=bool(facts.get("feature")),
+        is_strict=bool(facts.get("strict")),
+        keys=tuple(facts.get("keys", ())),
+        categories=tuple(facts.get("categories", ())),
         description=str(facts.get("description", "")),
         dynamic_axes=tuple(
             _dynamic_axis(entry, len(port.shape)) for entry in facts.get("free_axes", ())

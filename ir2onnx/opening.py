@@ -52,8 +52,9 @@ def open_runner(
     options: SessionOptions,
     diagnostics: Diagnostics,
     progress: Progress = silent,
+    bulk: bool = False,
 ) -> Iterator[Runner]:
-    """`path` is a source or an ONNX file."""
+    """`path` is a source or an ONNX file. In `bulk`, a classical source gets a dynamic batch."""
     with ExitStack() as cleanup:
         progress("reading")
         located = locate(path, cleanup)
@@ -63,7 +64,9 @@ def open_runner(
             runner.interface = with_static_shapes(runner.interface, settings.read.input_shape)
             yield runner
             return
-        source = read_located(path, located, settings.read_options(), diagnostics)
+        source = read_located(
+            path, located, replace(settings.read_options(), bulk=bulk), diagnostics
+        )
         if options.provider == "reference":
             yield reference_runner(source, true_half=settings.true_half(diagnostics))
         else:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Literal, Protocol
 
@@ -16,6 +17,8 @@ from irsource.weights import Weight
 MissingWeights = Literal["error", "inputs", "random", "keep"]
 # The first three have values from 0 to 255; the last has no fixed range.
 OutputColor = Literal["RGB", "BGR", "GRAYSCALE", "GRAYSCALE_FLOAT16"]
+# The keys of a dictionary, the categories of a feature, or the labels of a classifier.
+Keys = tuple[str, ...] | tuple[int, ...]
 
 
 def state_output(name: str) -> str:
@@ -35,6 +38,8 @@ class ReadOptions:
     # New names for inputs and outputs. The frontends ignore it: `ir2onnx` applies it to a program.
     rename: Mapping[str, str] = field(default_factory=dict)
     free: tuple[str, ...] = ()
+    # Whether to make the batch dynamic if the source is a classical model.
+    bulk: bool = False
 
 
 @dataclass(frozen=True)
@@ -47,6 +52,10 @@ class Port:
     A `state` named NAME also has the output NAME_out. The kind `weight` marks a missing weight
     that `--missing-weights inputs` turned into an input. `dynamic_axes` are those that
     `--input-shape` named or made dynamic.
+
+    An input of a classical model `is_feature`. A dictionary has an element for each of its `keys`.
+    If it `is_strict`, the model fails on a value that is not among its `categories`.
+    `examples` has, for some elements of a row, values that the model tells apart.
     """
 
     name: str
@@ -61,6 +70,16 @@ class Port:
     description: str = ""
     dynamic_axes: tuple[DynamicAxis, ...] = ()
     has_initializer: bool = False
+    is_feature: bool = False
+    is_strict: bool = False
+    keys: Keys = field(default=(), repr=False)
+    categories: Keys = field(default=(), repr=False)
+    examples: Mapping[int, Array] = field(default_factory=dict, repr=False, compare=False)
+
+    @cached_property
+    def key_positions(self) -> dict[str, int]:
+        """The element for each key of a dictionary. An integer key is here as text, as in JSON."""
+        return {str(key): position for position, key in enumerate(self.keys)}
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from typing import NoReturn
 import numpy as np
 
 from irsource.errors import DAMAGED, Diagnostics, SourceError, suggest
-from irsource.frontend import OutputColor, Port
+from irsource.frontend import Keys, OutputColor, Port
 from irsource.limits import MAX_RANK
 from irsource.source import Span
 from irsource.weights import Weight
@@ -26,6 +26,9 @@ class Function:
     `ports` has an entry for each parameter, but the parameter's type is the one that counts.
 
     A `stripped` function lost every `<...>`; one that is `cut_off` has no outputs.
+
+    `keys` has those of each input or output that is a dictionary. `output_names` are what later
+    stages call the outputs, where that may differ from the names of the values.
     """
 
     body: Block
@@ -35,6 +38,14 @@ class Function:
     stripped: bool = False
     cut_off: bool = False
     output_colors: Mapping[str, OutputColor] = field(default_factory=dict)
+    keys: Mapping[str, Keys] = field(default_factory=dict)
+    output_names: tuple[str, ...] = ()
+
+    @property
+    def given(self) -> dict[str, str]:
+        """The name of each output's value, by the name under which a pipeline knows it."""
+        values = [output.name for output in self.body.outputs]
+        return dict(zip(self.output_names or values, values, strict=True))
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,6 +78,8 @@ class Request:
     """The options that a reader needs. A size of None is dynamic.
 
     `shapes` are the user's, and `fed` are those that the earlier stages of a pipeline give.
+    `keys` are those of the dictionaries that earlier stages take or give. If `batched`, an array
+    that has no batch axis gains one. A stage `is_followed` if it is not the last.
     """
 
     diagnostics: Diagnostics
@@ -75,6 +88,10 @@ class Request:
     shapes: Mapping[str, tuple[int | None, ...]] = field(default_factory=dict)
     fed: Mapping[str, tuple[int | None, ...]] = field(default_factory=dict)
     function: str | None = None
+    keys: Mapping[str, Keys] = field(default_factory=dict)
+    batched: bool = False
+    cut_inputs: Sequence[str] = ()
+    is_followed: bool = False
 
 
 def blank_port(name: str) -> Port:

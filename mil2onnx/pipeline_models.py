@@ -38,15 +38,15 @@ def read_stages(
     asked = request.outputs if outputs and set(outputs).isdisjoint(request.outputs) else ()
     request, stages = replace(request, outputs=asked, partial=False), []
     for index in range(count):
-        model = read(index, request)
+        model = read(index, replace(request, is_followed=request.is_followed or index < count - 1))
         stages.append(model.functions[model.choose()])
-        body = stages[-1].body
-        given = {output.name for output in body.outputs}
-        if asked and given.issuperset(asked):
+        given, defined = stages[-1].given, top_level(stages[-1].body)
+        if asked and given.keys() >= set(asked):
             return join_stages(stages, inputs, asked)
-        types = {name: found.type for name, found in top_level(body).items() if name in given}
+        types = {name: defined[value].type for name, value in given.items() if value in defined}
         fed = {n: t.shape for n, t in types.items() if isinstance(t, TensorType) and t.shape}
-        request = replace(request, fed={**request.fed, **fed})
+        keys = {**request.keys, **stages[-1].keys}
+        request = replace(request, fed={**request.fed, **fed}, keys=keys)
     return join_stages(stages, inputs, outputs)
 
 
@@ -59,12 +59,12 @@ def join_stages(
     """
     if not stages:
         raise SourceError("the pipeline has no stages", hint=DAMAGED)
-    bodies = [resolve_names(stage.body) for stage in stages]
-    joiner = _Joiner(bodies)
-    for index, (stage, body) in enumerate(zip(stages, bodies, strict=True)):
-        joiner.add(index, replace(stage, body=body))
-    results = []
-    for name in outputs or [output.name for output in bodies[-1].outputs]:
+    stages = [replace(stage, body=resolve_names(stage.body)) for stage in stages]
+    joiner = _Joiner(stages)
+    for index, stage in enumerate(stages):
+        joiner.add(index, stage)
+    results, names = [], tuple(outputs or stages[-1].given)
+    for name in names:
         if name not in joiner.features:
             hint = suggest(name, joiner.features, "outputs of its stages")
             raise SourceError(f"no stage of the pipeline gives its output `{name}`", hint=hint)
@@ -78,6 +78,8 @@ def join_stages(
         next((stage.labels for stage in reversed(stages) if stage.labels), ()),
         stripped=any(stage.stripped for stage in stages),
         output_colors={name: c for stage in stages for name, c in stage.output_colors.items()},
+        keys={name: keys for stage in stages for name, keys in stage.keys.items()},
+        output_names=names,
     )
 
 
@@ -87,12 +89,10 @@ class _Joiner:
     A name that several stages define stays with the pipeline's input, or its last output.
     """
 
-    def __init__(self, bodies: Sequence[Block]) -> None:
-        self._definitions = Counter(found.name for body in bodies for found in variables(body))
+    def __init__(self, stages: Sequence[Function]) -> None:
+        self._definitions = Counter(found.name for s in stages for found in variables(s.body))
         self._names = Names(self._definitions)
-        self._last_stage = {
-            output.name: index for index, body in enumerate(bodies) for output in body.outputs
-        }
+        self._last_stage = {name: index for index, s in enumerate(stages) for name in s.given}
         self.features: dict[str, Variable] = {}
         self.parameters: list[Variable] = []
         self.ports: dict[str, Port] = {}
@@ -100,20 +100,23 @@ class _Joiner:
 
     def add(self, index: int, stage: Function) -> None:
         fed = {found.name: self._feed(found, stage) for found in stage.body.parameters}
+        features = {value: name for name, value in stage.given.items()}
 
         def rename(name: str, top: bool) -> str:
             if name in fed:
                 return fed[name]
-            last = self._last_stage.get(name) == index and name not in self.ports
-            if last or self._definitions[name] == 1:
+            feature = features.get(name, name)
+            if self._last_stage.get(feature) == index and feature not in self.ports:
+                return feature
+            if self._definitions[name] == 1:
                 return name
             return self._names.fresh(f"model{index}_{name}")
 
         body = resolve_names(stage.body, rename)
         self.statements += body.statements
         defined = top_level(body)
-        for before, after in zip(stage.body.outputs, body.outputs, strict=True):
-            self.features[before.name] = defined[after.name]
+        for name, output in zip(stage.given, body.outputs, strict=True):
+            self.features[name] = defined[output.name]
 
     def _feed(self, wanted: Variable, stage: Function) -> str:
         """The name of the value that a stage's input gets. Core ML converts element types."""
@@ -167,6 +170,8 @@ class _Joiner:
 
 
 def _fit(have: TensorType, want: TensorType) -> bool:
+    if have.element and want.element and (have.element == "string") != (want.element == "string"):
+        return False
     if have.shape is None or want.shape is None:
         return True
     return len(have.shape) == len(want.shape) and all(

@@ -40,6 +40,11 @@ from irsource.weights import Weight
 PIPELINE_NMS = "pipeline_nms"
 
 NEWEST_OPSET = 26
+# The opset of the statements that classical models become. No file can ask for it, so only their
+# reader, which checks the operands, can use the operators that it adds.
+CLASSICAL_OPSET = 1000
+# What a node of `tree_ensemble` does, by its code. A branch compares a feature with a threshold.
+TREE_MODES = ("<=", "<", ">=", ">", "==", "!=", "leaf")
 SUB_BYTE_BITS = {"int4": 4, "uint1": 1, "uint2": 2, "uint3": 3, "uint4": 4, "uint6": 6}
 # How each element type is carried. NumPy lacks bf16 and fp8; fp32 holds them exactly.
 DTYPES: dict[str, DType] = {

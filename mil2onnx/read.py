@@ -8,7 +8,9 @@ from pathlib import Path
 
 from irsource.errors import Diagnostics, SourceError, suggest
 from irsource.frontend import Interface, Port, ReadOptions, state_output
+from mil2onnx.classical.examples import with_examples
 from mil2onnx.containers.bundles import open_model
+from mil2onnx.containers.other_models import refuse_unavailable
 from mil2onnx.cut_inputs import cut_inputs, without_unused_inputs
 from mil2onnx.input_shapes import apply_input_shapes, narrow_enumerated, port_of, require_shapes
 from mil2onnx.model import Function, Model, Request, blank_port
@@ -43,6 +45,7 @@ def read(path: Path, options: ReadOptions, diagnostics: Diagnostics) -> Program:
             function = replace(function, ports=ports)
         body = apply_input_shapes(body, function.ports, options.input_shape, diagnostics)
         body = _cut(body, function, options.outputs, diagnostics)
+        refuse_unavailable(body)
         if options.cut_inputs:
             states = [name for name, port in function.ports.items() if port.kind == "state"]
             body = without_unused_inputs(body, options.cut_inputs, states)
@@ -68,7 +71,15 @@ def _request(options: ReadOptions, diagnostics: Diagnostics) -> Request:
         name: tuple(size if isinstance(size, int) else None for size in shape)
         for name, shape in options.input_shape.items()
     }
-    return Request(diagnostics, options.partial, options.outputs, shapes, function=options.function)
+    return Request(
+        diagnostics,
+        options.partial,
+        options.outputs,
+        shapes,
+        function=options.function,
+        batched=options.bulk or "batch" in options.free,
+        cut_inputs=options.cut_inputs,
+    )
 
 
 def _without_dictionaries(statement: Statement) -> Statement:
@@ -145,6 +156,7 @@ def _replace_absent(body: Block, options: ReadOptions, diagnostics: Diagnostics)
 def _interface(model: Model, function: Function, body: Block, options: ReadOptions) -> Interface:
     ports = narrow_enumerated(function.ports, options.input_shape)
     inputs = tuple(port_of(p, ports.get(p.name) or _weight_port(p.name)) for p in body.parameters)
+    inputs = with_examples(inputs, body)
     outputs = [output.name for output in body.outputs]
     outputs += [state_output(port.name) for port in inputs if port.kind == "state"]
     texts = {name: text for name, text in function.output_descriptions.items() if name in outputs}

@@ -40,6 +40,7 @@ from onnxgen.passes.weights import report
 from onnxgen.passes.weights import stage as weights
 from onnxgen.passes.weights.expansion import store_every_constant
 from onnxgen.passes.weights.matmul_nbits import BlockKernels
+from onnxgen.recipes.trees import TREE_ENSEMBLE
 from onnxgen.rewriting.driver import Rewriter
 from onnxgen.rewriting.rules import Rule, withheld
 from onnxgen.semantics.compression import COMPRESSED
@@ -47,6 +48,7 @@ from onnxgen.semantics.operators import FUSED_OPSET_OPS
 from onnxgen.targets import compat, coreml, cpu, cuda, interface, portable, quantization, web
 from onnxgen.targets.backend import Backend
 from onnxgen.targets.opsets import convert_signatures, decompose_newer_operators
+from onnxgen.targets.tree_walk import walk_trees
 
 # Set to `all`, or to names of stages with commas between, to see the graph on stderr.
 PRINT_AFTER = "IR2ONNX_PRINT_AFTER"
@@ -236,6 +238,7 @@ def select_kernels(c: Compilation) -> None:
         c.optimize(*c.backend.cache_kernels(c.ports))
         c.require([writes.scatter_into_cache])
     c.require(c.attention_kernels)
+    c.require([*c.backend.tree_kernels, walk_trees])
 
 
 def tune(c: Compilation) -> None:
@@ -313,7 +316,7 @@ STAGES = [
 ]
 # The operators that a stage must not leave in the graph, by the starts of their names.
 LOWERED_BY = {
-    select_kernels: (ATTENTION, writes.CACHE_WRITE),
+    select_kernels: (ATTENTION, writes.CACHE_WRITE, TREE_ENSEMBLE),
     pack_weights: tuple(COMPRESSED),
     legalize: (FUSED,),
 }

@@ -12,6 +12,7 @@ import relay2onnx.lower
 import relay2onnx.reference
 from irsource.binder import parameters_of
 from irsource.registry import Registry
+from mil2onnx.program import CLASSICAL_OPSET
 from mil2onnx.proto.network_schema import LAYERS
 
 PAGE = Path(__file__).resolve().parent.parent / "docs" / "operators.md"
@@ -32,9 +33,14 @@ Each is [restated](neuralnetwork.md) as the Core ML operators above, with all it
 """
 
 
+def _names(lowerings: Registry) -> list[str]:
+    """The operators that a source can name. Those of classical models have their own page."""
+    return [name for name in lowerings if min(lowerings.versions(name)) != CLASSICAL_OPSET]
+
+
 def table(lowerings: Registry, interpreter: Registry) -> str:
     rows = ["| Operator | Arguments | Checked |", "|---|---|---|"]
-    for name in lowerings:
+    for name in _names(lowerings):
         forms = [
             _arguments(since, function) for since, function in lowerings.versions(name).items()
         ]
@@ -49,7 +55,7 @@ def _arguments(since: int, function: Callable[..., object]) -> str:
 def page() -> str:
     sections = [INTRODUCTION]
     for title, frontend in ("Core ML", mil2onnx), ("Relay", relay2onnx):
-        count = len(list(frontend.lower.op))
+        count = len(_names(frontend.lower.op))
         rows = table(frontend.lower.op, frontend.reference.op)
         sections.append(f"## {title} ({count})\n\n{rows}\n")
     layers = ", ".join(f"`{kind}`" for kind in sorted(LAYERS, key=str.lower) if kind != "custom")

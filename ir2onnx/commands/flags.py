@@ -164,7 +164,9 @@ def provider_flag(*more: str) -> Callable[[Command], Command]:
 
 def input_flags(command: Command) -> Command:
     """The command receives them as `inputs` and `input_files`."""
-    whole = click.option("--inputs", type=path, metavar="IN.npz", help="Inputs by name.")
+    whole = click.option(
+        "--inputs", type=path, metavar="IN.npz", help="Inputs by name, or rows in a CSV file."
+    )
     each = click.option(
         "--input",
         "input_files",

@@ -113,6 +113,8 @@ def _input_row(port: Mapping[str, Any]) -> tuple[str, str, str]:
         facts.append("one of " + _some([shape_text(shape) for shape in port["enumerated_shapes"]]))
     if None in sizes and "default_shape" in port:
         facts.append(f"default {shape_text(port['default_shape'])}")
+    for key in port.keys() & {"keys", "categories"}:
+        facts.append(f"{len(port[key])} {key}: {_some(list(map(str, port[key])))}")
     if "default_value" in port:
         facts.append(f"optional ({port['default_value']})")
     for axis, (low, high) in enumerate(port.get("ranges", ())):

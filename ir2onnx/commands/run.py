@@ -26,7 +26,11 @@ from ir2onnx.options import Provider, SessionOptions, Settings
 @click.argument("source", metavar="SOURCE_OR_ONNX", type=path)
 @input_flags
 @click.option(
-    "-o", "--output", type=path, metavar="OUT.npz", help="Save the outputs, or an image as OUT.png."
+    "-o",
+    "--output",
+    type=path,
+    metavar="OUT.npz",
+    help="Save the outputs, also as OUT.csv, or an image as OUT.png.",
 )
 @provider_flag("reference")
 @threads_flag
@@ -51,13 +55,18 @@ def run(
     """
     from ir2onnx.commands.array_summary import describe_array, top_labels
     from ir2onnx.commands.run_folder import folder_input, run_folder
+    from ir2onnx.commands.run_table import run_table, save_table
     from ir2onnx.commands.save_picture import FORMATS, save_picture
     from ir2onnx.inputs.files import inputs_for
+    from ir2onnx.inputs.tables import SUFFIXES, is_table
     from ir2onnx.opening import open_runner
     from ir2onnx.output_files import check_output, save_npz
 
     diagnostics, options = reporter.diagnostics, SessionOptions(provider, threads)
-    with open_runner(source, settings, options, diagnostics, reporter.progress) as runner:
+    rows = inputs if is_table(inputs) else None
+    with open_runner(
+        source, settings, options, diagnostics, reporter.progress, bulk=bool(rows)
+    ) as runner:
         if folder := folder_input(runner, inputs, input_files, diagnostics):
             outcome = run_folder(reporter, runner, folder, output, provider)
             return explained(outcome, runner.decisions if explain else None)
@@ -65,10 +74,15 @@ def run(
             given = [source, *filter(None, [inputs]), *map(Path, input_files.values())]
             check_output(output, [*given, *runner.files])
         reporter.progress("running")
-        feeds = inputs_for(runner, inputs, input_files, diagnostics)
-        results = runner.step(feeds, diagnostics)
+        if rows:
+            feeds, results = {}, run_table(runner, rows, input_files, diagnostics)
+        else:
+            feeds = inputs_for(runner, inputs, input_files, diagnostics)
+            results = runner.step(feeds, diagnostics)
         if output and output.suffix.lower() in FORMATS:
             save_picture(output, results, runner.interface, diagnostics)
+        elif output and output.suffix.lower() in SUFFIXES:
+            save_table(output, results, runner.interface.labels)
         elif output:
             save_npz(output, results.items())
         document = {

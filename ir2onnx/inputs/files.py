@@ -17,13 +17,16 @@ from ir2onnx.formatting import names_text
 from ir2onnx.inputs.audio import read_sound
 from ir2onnx.inputs.images import read_picture, warn_of_unit_range
 from ir2onnx.inputs.samples import first_that_runs
+from ir2onnx.inputs.tables import Table, is_table
 from ir2onnx.options import as_path
+from ir2onnx.sessions.features import dense, has_batch
 from ir2onnx.sessions.feeds import checked_feeds, port_named
 from ir2onnx.sessions.runner import Runner
 from ir2onnx.sources.renaming import Renaming
 from irsource.arrays import Array
 from irsource.errors import Diagnostics, SourceError, suggest
 from irsource.frontend import Port
+from irsource.text.decoding import read_text
 
 _PICTURE = re.compile(
     rb"\x89PNG|\xff\xd8\xff|GIF8|BM|II\*\0|MM\0\*|RIFF....WEBP|P[1-6]\s", re.DOTALL
@@ -75,6 +78,12 @@ def read_inputs(
     With `renaming`, the archive may have the source's names.
     """
     by_name = {port.name: port for port in ports}
+    if archive and is_table(archive):
+        chunks = list(Table(archive, ports, files, diagnostics).chunks())
+        rows = {name: np.concatenate([chunk[name] for chunk in chunks]) for name in chunks[0]}
+        return {
+            n: x[0] if len(x) == 1 and not has_batch(by_name[n]) else x for n, x in rows.items()
+        }
     arrays = read_npz(archive) if archive else {}
     arrays = renaming.accepting_old_names(arrays) if renaming else arrays
     if unused := [name for name in arrays if name not in by_name]:
@@ -88,7 +97,9 @@ def read_inputs(
             warn_of_unit_range(by_name[name], array, diagnostics)
     for name, text in files.items():
         port = port_named(by_name, name)
-        if is_numbers(text):
+        if port.is_feature and (value := _feature(text, port, diagnostics)) is not None:
+            inputs[name] = value
+        elif is_numbers(text):
             inputs[name] = _numbers(text, port)
         else:
             inputs[name] = read_file(as_path(text, name), port, diagnostics)
@@ -98,6 +109,24 @@ def read_inputs(
 def is_numbers(text: str) -> bool:
     """Whether the value of `--input` is a list of numbers rather than a path."""
     return bool(_NUMBERS.fullmatch(text)) and not Path(text[:200]).exists()
+
+
+def _feature(text: str, port: Port, diagnostics: Diagnostics) -> Array | None:
+    """A string, `nan`, or a dictionary as JSON in the text or in a file. None for anything else."""
+    if text.lower().endswith(".npy"):
+        return None
+    if port.dtype.kind in "OU":
+        return np.array(text)
+    if port.keys and text.lower().endswith(".json"):
+        text = read_text(Path(text), text, diagnostics, "JSON", "save it as UTF-8")
+    elif not (port.keys and text.lstrip().startswith("{")):
+        return np.array(np.nan) if text.lower() == "nan" else None
+    try:
+        value = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        hint = 'put each key in double quotes, as in {"word": 1}'
+        raise SourceError(f"`{port.name}` is not JSON: {error}", hint=hint) from None
+    return dense(port, value if isinstance(value, list) else [value])
 
 
 def _numbers(text: str, port: Port) -> Array:

@@ -70,6 +70,8 @@ class Sampler:
             return np.full(shape, port.default_value)
         if port.kind in ("image", "pixel_buffer"):
             return random.integers(0, 256, shape)
+        if port.is_feature:
+            return _features(port, shape, random)
         if port.dtype.kind in "OU":
             return np.full(shape, "text")
         few = sum(size > 1 for size in shape) <= 1
@@ -195,6 +197,17 @@ def _most(port: Port) -> int:
     if port.dtype.kind == "f":
         return 1 << (np.finfo(port.dtype).nmant + 1)
     return 2 if port.dtype.kind == "b" else min(int(np.iinfo(port.dtype).max) + 1, 1 << 62)
+
+
+def _features(port: Port, shape: tuple[int, ...], random: np.random.Generator) -> Array:
+    """Values that a classical model tells apart, where it names some."""
+    is_text = port.dtype.kind in "OU"
+    values = np.full(shape, "text", object) if is_text else random.standard_normal(shape)
+    width = math.prod(shape[1:]) if port.dynamic_axes else math.prod(shape)
+    rows = values.reshape(-1, width)
+    for index, choices in ({0: port.categories} if port.categories else port.examples).items():
+        rows[:, index] = random.choice(np.asarray(choices), len(rows))
+    return values
 
 
 def _floats(

@@ -8,6 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from ir2onnx.formatting import names_text, shape_text
+from ir2onnx.sessions.features import as_feature
 from irsource.arrays import Array
 from irsource.dynamic_dims import Size, multiple_text
 from irsource.errors import Diagnostics, SourceError, suggest
@@ -21,7 +22,9 @@ def checked_feeds(ports: Sequence[Port], given: Mapping[str, object]) -> dict[st
     for name, value in given.items():
         with problems.collecting():
             port = port_named(by_name, name)
-            feeds[name] = _typed(port, value)
+            feeds[name] = (
+                as_feature(port, value, _typed) if port.is_feature else _typed(port, value)
+            )
             if {feeds[name].shape, port.shape} == {(), (1,)}:  # Core ML's scalars are [1].
                 feeds[name] = feeds[name].reshape([1] * len(port.shape))
             _check_shape(port, feeds[name].shape)
@@ -105,12 +108,15 @@ def _typed(port: Port, value: object) -> Array:
         array = np.asarray(value, order="C")
     except (ValueError, TypeError, RuntimeError) as error:
         raise SourceError(f"`{port.name}` is not an array: {error}") from None
+    if array.dtype.kind in "OU" and port.dtype.kind in "OU":
+        if others := [item for item in array.flat if not isinstance(item, str)]:
+            raise SourceError(f"`{port.name}` must hold strings, but has {others[0]!r:.40}")
+        return array.astype(object)
     if array.dtype == port.dtype:
         return array
-    if array.dtype.kind == "U" and port.dtype.kind in "OU":
-        return array.astype(object)
-    if array.dtype.kind not in "biuf":
-        raise SourceError(f"`{port.name}` must be {port.dtype}, but is {array.dtype}")
+    if array.dtype.kind not in "biuf" or port.dtype.kind in "OU":
+        wanted = "a string" if port.dtype.kind in "OU" else port.dtype
+        raise SourceError(f"`{port.name}` must be {wanted}, but is {array.dtype}")
     with np.errstate(all="ignore"):
         cast = array.astype(port.dtype)
         rounds = array.dtype.kind == port.dtype.kind == "f"

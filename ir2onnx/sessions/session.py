@@ -10,6 +10,7 @@ from typing import Protocol, Self
 
 from ir2onnx.error_handling import python_call
 from ir2onnx.formatting import counted, names_text
+from ir2onnx.sessions.features import by_input
 from ir2onnx.sessions.functions import Functions
 from ir2onnx.sessions.shared_lock import SharedLock
 from irsource.arrays import Array
@@ -112,7 +113,7 @@ class Session:
         if not positional:
             return named
         if len(positional) == 1 and isinstance(positional[0], Mapping):
-            given = dict(positional[0])
+            given = by_input(self.inputs, positional[0])
         elif len(positional) <= len(self.inputs):
             given = dict(zip(self.inputs, positional, strict=False))
         else:

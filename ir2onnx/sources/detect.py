@@ -95,6 +95,15 @@ def kind_of(path: Path) -> Kind:
     return _text_kind(path, read_text(path, str(path)))
 
 
+def refuse_core_ai(path: Path) -> None:
+    if path.suffix.lower() in (".aimodel", ".aimodelc"):
+        hint = (
+            "Core AI is a different format from Core ML; look for an .mlpackage of the same model, "
+            "or export the original one with torch.onnx.export"
+        )
+        raise _refusal(path, "a model in Apple's Core AI format", hint)
+
+
 def refuse_compiled(folder: Path, files: Sequence[Path]) -> None:
     """Refuse a tvmc package or a deploy folder: a library, graph JSON and parameters."""
     names = {file.name for file in files}

@@ -130,6 +130,8 @@ def _with_dynamic_dims(
     source: OpenSource, options: ReadOptions, diagnostics: Diagnostics
 ) -> OpenSource:
     shapes = {name.removeprefix("%"): shape for name, shape in options.input_shape.items()}
+    if options.bulk and all(port.is_feature for port in source.interface.inputs):
+        options = replace(options, free=(*options.free, "batch"))
     if options.free:
         from ir2onnx.sources.dynamic_candidates import with_free_names
 

@@ -9,7 +9,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Literal
 
-from ir2onnx.sources.detect import kind_of, refuse_compiled
+from ir2onnx.sources.detect import kind_of, refuse_compiled, refuse_core_ai
 from irsource.archive import unpacked
 from irsource.errors import SourceError, suggest
 
@@ -37,6 +37,7 @@ def locate(path: Path, cleanup: ExitStack) -> Located:
     for _ in range(_MOST_NESTED_ARCHIVES + 1):
         if not path.exists():
             path = _archive_member(path, cleanup)
+        refuse_core_ai(path)
         if path.is_dir() and not _is_bundle(path):
             path = _only_model_in(path)
         if path.is_dir():
@@ -90,6 +91,8 @@ def _only_model_in(folder: Path) -> Path:
     named = [e for e in entries if e.is_dir() or e.name.lower().endswith(_MODEL_SUFFIXES)]
     models = named or list(filter(_holds_program, entries if len(entries) > 1 else []))
     if not models:
+        for entry in entries:
+            refuse_core_ai(entry.parent)
         refuse_compiled(folder, entries)
         models = entries if len(entries) == 1 else []
     if len(models) == 1:

@@ -12,7 +12,14 @@ from irsource.errors import Diagnostics, SourceError
 from irsource.limits import MAX_TEXT_BYTES
 
 
-def read_text(path: Path, name: str, diagnostics: Diagnostics | None = None) -> str:
+def read_text(
+    path: Path,
+    name: str,
+    diagnostics: Diagnostics | None = None,
+    expected: str = "the text of a MIL or Relay program",
+    hint: str = "give a MIL program or a Relay module; if this is its text, save it as UTF-8",
+) -> str:
+    """The text in a file. `expected` and `hint` word the error for a binary one."""
     try:
         if path.stat().st_size > MAX_TEXT_BYTES:
             raise SourceError(
@@ -36,8 +43,8 @@ def read_text(path: Path, name: str, diagnostics: Diagnostics | None = None) -> 
     ).best()
     if match is None or "\0" in str(match)[:100]:
         raise SourceError(
-            f"{name} holds binary data, not the text of a MIL or Relay program",
-            hint="give a MIL program or a Relay module; if this is its text, save it as UTF-8",
+            f"{name} holds binary data, not {expected}",
+            hint=hint,
         )
     if match.encoding == "cp1252" and diagnostics:
         diagnostics.warn(

@@ -35,8 +35,8 @@ _GIVE_A_MODEL = "give a .mlmodelc or .mlpackage folder, or a model.mil or .mlmod
 # A protobuf model starts with its field 1, the specification's version.
 _PROTOBUF_START = b"\x08"
 # `coremldata.bin` starts with the kind of model. Where the compiler only copied the protobuf,
-# a tag says so and the protobuf fills the rest of the file.
-_COMPILED_HEADER = struct.Struct("<I32x4s32x")
+# a tag says so, and the protobuf fills the rest. The first compilers put that tag last.
+_COMPILED_HEADER = struct.Struct("<I32x4s28x4s")
 
 
 def open_model(path: Path, request: Request) -> tuple[Model, Path]:
@@ -102,8 +102,8 @@ def _without_text(folder: Path, request: Request) -> Model:
     if path.exists():
         refuse_lfs_pointer(path)
         data = read_bytes(path)
-    kind, tag = _COMPILED_HEADER.unpack_from(data.ljust(_COMPILED_HEADER.size, b"\0"))
-    if OTHER_MODELS.get(kind) == "NonMaximumSuppression" and tag == b"spec":
+    kind, *tags = _COMPILED_HEADER.unpack_from(data.ljust(_COMPILED_HEADER.size, b"\0"))
+    if kind in OTHER_MODELS and b"spec" in tags:
         return replace(
             parse_protobuf(data[_COMPILED_HEADER.size :], str(path), request), files=(path,)
         )
@@ -126,7 +126,8 @@ def _pipeline(folder: Path, request: Request, depth: int) -> Model:
         return Model({"main": _seen_from_parent(model.functions[model.choose()], name)})
 
     inputs, outputs = list[str](), declared_outputs(folder)
-    if any(folder.glob("model*/model.espresso.net")) and (folder / "coremldata.bin").exists():
+    are_programs = any(folder.glob("model*/model.mil")) and not any(folder.glob("model*/*.net"))
+    if not are_programs and (folder / "coremldata.bin").exists():
         from mil2onnx.containers.compiled_network import pipeline_names
 
         inputs, outputs = pipeline_names(folder)

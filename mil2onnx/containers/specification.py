@@ -1,4 +1,4 @@
-"""A protobuf model: a program, a network, or a pipeline of those and suppression stages."""
+"""A protobuf model: a program, a network, a classical model, a suppression, or a pipeline."""
 
 from __future__ import annotations
 
@@ -6,9 +6,10 @@ from dataclasses import replace
 
 from irsource.errors import located
 from irsource.protobuf import damaged
-from mil2onnx.containers.other_models import refusal
+from mil2onnx.containers.other_models import read_unavailable
 from mil2onnx.model import Function, Model, Request
 from mil2onnx.pipeline_models import read_stages
+from mil2onnx.proto.classical_schema import CLASSICAL_MODELS
 from mil2onnx.proto.description import by_name, described, read_about
 from mil2onnx.proto.listing import Listing
 from mil2onnx.proto.nms import read_suppression
@@ -78,10 +79,13 @@ def _functions(
             is_classifier = kind == "NeuralNetworkClassifier"
             network = parse_network(getattr(model, kind), is_classifier, listing)
             return {"main": read_network(network, description, request)}
+        if kind in CLASSICAL_MODELS:
+            from mil2onnx.classical.reader import read_classical
+
+            return {"main": read_classical(kind, model, listing, request)}
         if kind in OTHER_MODELS.values():
             subject = f"stage {place[-1]} of the pipeline" if place else "this"
-            inputs = by_name(description.input)
-            raise refusal(subject, kind, [name for name in inputs if name in request.fed])
+            return {"main": read_unavailable(subject, kind, description, listing, request)}
     raise damaged("it holds no model")
 
 

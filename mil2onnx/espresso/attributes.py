@@ -84,10 +84,11 @@ class Attributes:
 
 @dataclass(frozen=True)
 class Operands:
-    """How many inputs a layer has, and the shape that the compiler recorded for the first."""
+    """How many inputs and results a layer has, and the recorded shape of the first input."""
 
     count: int
     shape: tuple[int, ...]
+    results: int
 
 
 def source_layer(kind: str, /, **fields: Any) -> list[SourceLayer]:

@@ -64,8 +64,11 @@ def read_header(data: bytes) -> Header:
     cursor = _Cursor(data)
     kind = cursor.integer(4)
     cursor.take(_COMPILER_VERSION_BYTES)
-    cursor.sized()
-    cursor.take(_MODEL_VERSION_BYTES)
+    if cursor.sized():
+        cursor.take(_MODEL_VERSION_BYTES)
+    else:  # The first compilers write the name after both versions.
+        cursor.take(_MODEL_VERSION_BYTES - 8)
+        cursor.sized()
     description = Record("Description", cursor.sized())
     if OTHER_MODELS.get(kind) != "NeuralNetworkClassifier":
         return Header(False, description)

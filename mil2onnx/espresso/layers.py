@@ -52,26 +52,38 @@ def _weights_and_bias(a: Attributes) -> dict[str, Any]:
     return {"weights": weights}
 
 
-def convolution(a: Attributes, x: Operands) -> list[SourceLayer]:
+def _padding(a: Attributes, **others: int) -> dict[str, Record]:
+    """`others` has further codes of `pad_mode`, by what they mean."""
+    meanings = {0: "custom", 1: "same", 4: "same_lower"} | {n: m for m, n in others.items()}
+    if (mode := a.choice("pad_mode", meanings)) == "custom":
+        return {"valid": Record("Valid", paddingAmounts=_borders(a))}
+    a.only(pad_t=0, pad_b=0, pad_l=0, pad_r=0)
+    return {} if mode == "valid" else {"same": Record("Same", asymmetryMode=mode)}
+
+
+def convolution(a: Attributes, x: Operands, **fields: Any) -> list[SourceLayer]:
     a.only(fused_tanh=0, has_batch_norm=0, n_parallel=1, pad_fill_mode=0, pad_value=0)
-    if same := a.choice("pad_mode", {0: "", 1: "same", 4: "same_lower"}):
-        a.only(pad_t=0, pad_b=0, pad_l=0, pad_r=0)
-        padding = {"same": Record("Same", asymmetryMode=same)}
-    else:
-        padding = {"valid": Record("Valid", paddingAmounts=_borders(a))}
     groups = a.integer("n_groups") or 1
     layers = source_layer(
         "convolution",
         outputChannels=a.integer("C"),
-        kernelChannels=a.integer("K") // groups,
+        kernelChannels=a.integer("K") // (1 if "isDeconvolution" in fields else groups),
         nGroups=groups,
         kernelSize=_pair(a, "N"),
         stride=_pair(a, "stride_", 1),
         dilationFactor=_pair(a, "dilation_", 1),
-        **padding,
+        **_padding(a),
         **_weights_and_bias(a),
+        **fields,
     )
     return layers + _activation("ReLU") * a.flag("fused_relu")
+
+
+def deconvolution(a: Attributes, x: Operands) -> list[SourceLayer]:
+    if "W_U8" in a:
+        a.fault(f"`W_U8` {UNCONFIRMED} for this type")
+    stated = [a.integer(f"deconv_out_{axis}", 0) for axis in ("height", "width")]
+    return convolution(a, x, isDeconvolution=True, outputShape=stated * all(stated))
 
 
 def inner_product(a: Attributes, x: Operands) -> list[SourceLayer]:
@@ -87,22 +99,32 @@ def inner_product(a: Attributes, x: Operands) -> list[SourceLayer]:
 
 
 def pool(a: Attributes, x: Operands) -> list[SourceLayer]:
-    a.only(pad_t=0, pad_b=0, pad_l=0, pad_r=0, pad_fill_mode=0, pad_value=0)
-    a.ignore("average_count_exclude_padding")
-    if is_global := a.flag("is_global"):
+    a.only(pad_fill_mode=0, pad_value=0)
+    fields: dict[str, Any] = {
+        "type": a.choice("avg_or_max", {0: "avg", 1: "max"}),
+        "kernelSize": _pair(a, "size_"),
+        "stride": _pair(a, "stride_", 1),
+        "avgPoolExcludePadding": a.flag("average_count_exclude_padding"),
+    }
+    if a.flag("is_global"):
         a.ignore("pad_mode", "top_shape_style")
-    a.only(pad_mode=2, top_shape_style=0)
-    kind = a.choice("avg_or_max", {0: "avg", 1: "max"})
-    sizes = {"kernelSize": _pair(a, "size_"), "stride": _pair(a, "stride_", 1)}
-    return source_layer("pooling", type=kind, globalPooling=is_global, **sizes)
+        a.only(pad_t=0, pad_b=0, pad_l=0, pad_r=0)
+        return source_layer("pooling", globalPooling=True, **fields)
+    if not a.choice("top_shape_style", {0: False, 2: True}, 0):
+        return source_layer("pooling", **fields, **_padding(a, valid=2))
+    top, left = a.integer("pad_t", 0), a.integer("pad_l", 0)
+    a.only(pad_mode=0, pad_b=top, pad_r=left)
+    rounded_up = Record("Complete", paddingAmounts=[top, left])
+    return source_layer("pooling", includeLastPixel=rounded_up, **fields)
 
 
 def activation(a: Attributes, x: Operands) -> list[SourceLayer]:
-    kind = a.choice("mode", {0: "ReLU", 1: "tanh", 3: "sigmoid", 6: "linear", 7: "sigmoidHard"})
-    if kind in ("linear", "sigmoidHard"):
+    kinds = {0: "ReLU", 1: "tanh", 2: "leakyReLU", 3: "sigmoid", 6: "linear", 7: "sigmoidHard"}
+    if (kind := a.choice("mode", kinds)) in ("linear", "sigmoidHard"):
         return _activation(kind, alpha=a.real("alpha", 1), beta=a.real("beta"))
+    slope = {"alpha": a.real("alpha", 1)} if kind == "leakyReLU" else {}
     a.ignore("alpha", "beta")
-    return _activation(kind)
+    return _activation(kind, **slope)
 
 
 def elementwise(a: Attributes, x: Operands) -> list[SourceLayer]:
@@ -125,19 +147,18 @@ def elementwise(a: Attributes, x: Operands) -> list[SourceLayer]:
 def batchnorm(a: Attributes, x: Operands) -> list[SourceLayer]:
     """A batch norm with four values for each channel. An instance norm uses the first two."""
     a.ignore("training_momentum")
-    is_instance = [a.flag("training"), a.flag("training_instancenorm")] == [True, True]
-    if not is_instance:
-        a.fault(f"the way in which it stores its variance {UNCONFIRMED}")
     table = replace(a.blob("blob_batchnorm_params"), parts=4, interleaved=True)
-    return source_layer(
-        "batchnorm",
-        channels=a.integer("C"),
-        computeMeanVar=True,
-        instanceNormalization=True,
-        epsilon=a.real("training_eps", None if is_instance else 0),
-        gamma=table,
-        beta=replace(table, part=1),
-    )
+    names = ("gamma", "beta", "mean", "variance")
+    fields: dict[str, Any] = {name: replace(table, part=part) for part, name in enumerate(names)}
+    if a.flag("training"):
+        a.choice("training_instancenorm", {1: True}, 0)
+        fields |= {"computeMeanVar": True, "instanceNormalization": True}
+        fields["epsilon"] = a.real("training_eps")
+    else:
+        a.only(training_instancenorm=0)
+        a.ignore("training_eps")
+        fields["storesDeviation"] = True
+    return source_layer("batchnorm", channels=a.integer("C"), **fields)
 
 
 def general_padding(a: Attributes, x: Operands) -> list[SourceLayer]:
@@ -227,6 +248,7 @@ TYPES: dict[str, Callable[[Attributes, Operands], list[SourceLayer]]] = {
     "activation": activation,
     "batchnorm": batchnorm,
     "convolution": convolution,
+    "deconvolution": deconvolution,
     "elementwise": elementwise,
     "general_padding": general_padding,
     "inner_product": inner_product,

@@ -100,7 +100,9 @@ def _layers(entry: dict[str, Any], index: int, span: Span, shapes: Shapes) -> li
         return [replace(layer, faults=[f"this type {UNCONFIRMED}"])]
     a.ignore(*_NO_EFFECT)
     a.lift("weights")
-    layers = TYPES[kind](a, Operands(len(inputs), shapes.get("".join(inputs[:1]), (1,) * 5)))
+    layers = TYPES[kind](
+        a, Operands(len(inputs), shapes.get("".join(inputs[:1]), (1,) * 5), len(outputs))
+    )
     (first, parameters), *fused = layers
     layer = replace(layer, kind=first, parameters=parameters, faults=a.faults())
     if not fused or layer.faults:

@@ -13,6 +13,8 @@ from mil2onnx.espresso.attributes import (
     source_layer,
 )
 
+_MOST_PARTS = 128
+
 
 def transpose(a: Attributes, x: Operands) -> list[SourceLayer]:
     order = [4 - a.integer(f"axis_{axis}") for axis in AXES]
@@ -65,7 +67,7 @@ def general_slice(a: Attributes, x: Operands) -> list[SourceLayer]:
     """A slice whose letters stand for positions: `w` is the first axis, and `h` the second."""
     a.only(use_static_sizes=0)
     for axis in AXES:
-        a.only(**{f"stride_{axis}": 1, f"squeeze_mask_{axis}": 0, f"static_sizes_{axis}": 0})
+        a.only(**{f"stride_{axis}": 1, f"static_sizes_{axis}": 0})
     names = {
         "beginIds": "begin",
         "endIds": "end",
@@ -75,7 +77,17 @@ def general_slice(a: Attributes, x: Operands) -> list[SourceLayer]:
     lists = {
         key: [a.integer(f"{name}_{axis}") for axis in AXES[::-1]] for key, name in names.items()
     }
+    lists["squeezeMasks"] = [a.flag(f"squeeze_mask_{axis}") for axis in AXES[::-1]]
     return source_layer("sliceStatic", **lists)
+
+
+def split(a: Attributes, x: Operands) -> list[SourceLayer]:
+    """Each `begin_N` is the size of a part. Without any, the parts are equal."""
+    sizes = [a.integer(f"begin_{index}", 0) for index in range(x.results)]
+    a.only(**{f"begin_{index}": 0 for index in range(x.results, _MOST_PARTS)})
+    return source_layer(
+        "splitND", axis=a.integer("nd_axis"), numSplits=x.results, splitSizes=sizes * any(sizes)
+    )
 
 
 def general_concat(a: Attributes, x: Operands) -> list[SourceLayer]:
@@ -97,6 +109,7 @@ VIEWS: dict[str, Callable[[Attributes, Operands], list[SourceLayer]]] = {
     "reshape": reshape,
     "sequence_concat": sequence_concat,
     "slice": slice_,
+    "split_nd": split,
     "squeeze": squeeze,
     "stack_nd": lambda a, x: source_layer("stack", axis=a.integer("nd_axis")),
     "transpose": transpose,

@@ -2,6 +2,8 @@
 
 from mil2onnx.lower import (
     activations,
+    classical_features,
+    classical_predictors,
     compression,
     control_flow,
     convolution,

@@ -12,7 +12,9 @@ from onnxgen.ir.dtypes import BOOL, F32
 from onnxgen.ir.graph import Value
 from onnxgen.recipes import arithmetic
 
-CastType = Literal["fp16", "fp32", "int8", "uint8", "int16", "uint16", "int32", "bool"]
+CastType = Literal[
+    "fp16", "fp32", "fp64", "int8", "uint8", "int16", "uint16", "int32", "int64", "bool"
+]
 
 _UNARY = {
     **{

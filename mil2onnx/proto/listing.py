@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from irsource.source import Source, Span
 from mil2onnx.program import Constant
+from mil2onnx.proto.records import Record
 
 _ELEMENTS_SHOWN = 8
 
@@ -35,6 +36,14 @@ class Listing:
         array = value.array
         small = 0 < array.size <= _ELEMENTS_SHOWN
         self.skip(repr(array.tolist()) if small else f"{value.element}{list(array.shape)}(...)")
+
+    def write_stage(self, kind: str, description: Record) -> Span:
+        """Write a line for a model that has no statements. The span covers its kind."""
+        self.new_line()
+        self.skip(", ".join(feature.name for feature in description.output) + " = ")
+        span = self.write(kind)
+        self.skip(f"({', '.join(feature.name for feature in description.input)})")
+        return span
 
     def close(self) -> None:
         self._source.text = self._source.original = "".join(self._pieces)

@@ -5,6 +5,7 @@ entries of a map do. `A|B` lists an enumeration from 0, under MIL's names where 
 `unparsed` is a message that is left as its bytes.
 """
 
+from mil2onnx.proto.classical_schema import CLASSICAL_MESSAGES
 from mil2onnx.proto.network_schema import NETWORK_MESSAGES
 
 ELEMENTS = {
@@ -31,6 +32,7 @@ OTHER_MODELS = {
 
 MESSAGES: dict[str, str] = {
     **NETWORK_MESSAGES,
+    **CLASSICAL_MESSAGES,
     "Model": """
         description=2:Description pipelineClassifier=200:Wrapper pipelineRegressor=201:Wrapper
         pipeline=202:Pipeline mlProgram=502:Program """
@@ -48,7 +50,9 @@ MESSAGES: dict[str, str] = {
     "Metadata": """
         description=1:str version=2:str author=3:str license=4:str userDefined=100:[StringEntry]""",
     "Feature": "name=1:str description=2:str type=3:FeatureType",
-    "FeatureType": "image=4:Image array=5:Array isOptional=1000:bool",
+    "FeatureType": """
+        int64=1:unparsed double=2:unparsed string=3:unparsed image=4:Image array=5:Array
+        dictionary=6:unparsed isOptional=1000:bool""",
     "Array": """
         shape=1:[int] dataType=2 enumerated=21:Shapes ranges=31:Ranges intDefault=41
         floatDefault=51:float doubleDefault=61:double""",

@@ -2,6 +2,7 @@
 
 from mil2onnx.reference import (
     activations,
+    classical,
     compression,
     control_flow,
     convolution,

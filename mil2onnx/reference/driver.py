@@ -213,7 +213,7 @@ class _Machine:
         if declared.dtype is not None and statement.op != "cast" and array.dtype.kind != "U":
             carried = np.dtype(np.float32) if declared.element == "fp16" else declared.dtype
             array = array.astype(carried, copy=False)
-        elif array.dtype.kind == "f":
+        elif array.dtype.kind == "f" and declared.element != "fp64":
             array = array.astype(np.float32, copy=False)
         element = None if statement.op == "cast" else declared.element
         if array.dtype.kind == "f" and (element or self._implied_element(statement)) == "fp16":

@@ -12,7 +12,9 @@ from irsource.numerics import special
 from mil2onnx.program import DTYPES
 from mil2onnx.reference.registry import op
 
-ElementName = Literal["bool", "int8", "uint8", "int16", "uint16", "int32", "fp16", "fp32"]
+ElementName = Literal[
+    "bool", "int8", "uint8", "int16", "uint16", "int32", "int64", "fp16", "fp32", "fp64"
+]
 
 _UNARY: dict[str, Callable[[Array], Array]] = {
     "abs": np.abs,

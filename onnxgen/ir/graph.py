@@ -15,6 +15,7 @@ from onnxgen.ir.dims import Dim, Dims, Symbolic, product, show
 
 # Operators outside the standard domain carry it in their name, as in `com.microsoft.BiasGelu`.
 CONTRIB = "com.microsoft."
+ML = "ai.onnx.ml."
 # The prefix of our own operators, as in `fused.Attention`. Each target lowers them to real ones.
 FUSED = "fused."
 # The operators that hold graphs.

@@ -12,7 +12,7 @@ from irsource.weights import Weight
 from onnxgen.ir import protos
 from onnxgen.ir.dims import Dim, Symbolic
 from onnxgen.ir.dtypes import STRING, to_onnx
-from onnxgen.ir.graph import CONTRIB, Graph, Node, Value
+from onnxgen.ir.graph import Graph, Node, Value
 from onnxgen.options import WORKING_OPSET
 from onnxgen.semantics.inference import frozen_attribute
 from onnxgen.semantics.operators import without_domain
@@ -20,6 +20,8 @@ from onnxgen.semantics.schemas import signature
 
 # Smaller tensors always stay in the model file, where shape inference can read them.
 INLINE_BYTES = 1024
+# The version of its domain that an operator outside the standard one needs, if that is not 1.
+_DOMAIN_VERSIONS = {"TreeEnsemble": 5, "TreeEnsembleRegressor": 3}
 
 
 @dataclass(frozen=True)
@@ -81,6 +83,7 @@ class _Exporter:
         self.types: dict[Hashable, onnx.TypeProto] = {}
         self.attributes: dict[Hashable, onnx.AttributeProto] = {}
         self.weights: dict[str, Weight] = {}
+        self.domains: dict[str, int] = {}
         self.size_names: dict[Dim, str] = dict(main.size_names)
         for value in main.inputs:
             for axis, size in enumerate(value.dims):
@@ -119,9 +122,11 @@ class _Exporter:
     def add_node(self, node: Node, target: onnx.GraphProto) -> None:
         site = node.site
         name = self.node_names.take(f"{site.name}:{site.span.line}" if site else node.op)
-        proto = target.node.add(op_type=node.op.removeprefix(CONTRIB), name=name)
-        if node.op.startswith(CONTRIB):
-            proto.domain = CONTRIB.rstrip(".")
+        domain, _, op = node.op.rpartition(".")
+        proto = target.node.add(op_type=op, name=name)
+        if domain:
+            proto.domain = domain
+            self.domains[domain] = _DOMAIN_VERSIONS.get(op, 1)
         proto.input.extend([self.name(value) for value in node.inputs])
         for key, attr in sorted(node.attrs.items()):
             if isinstance(attr, Graph):
@@ -164,7 +169,7 @@ def export(graph: Graph, output_names: Sequence[str], opset: int) -> Export:
     model.graph.name, model.producer_name = "main", "ir2onnx"
     exporter.fill(graph, model.graph, output_names)
     model.opset_import.add(domain="", version=opset)
-    model.ir_version = helper.find_min_ir_version_for(model.opset_import)
-    if any(node.op.startswith(CONTRIB) for node in graph.walk()):
-        model.opset_import.add(domain=CONTRIB.rstrip("."), version=1)
+    for domain, version in sorted(exporter.domains.items()):
+        model.opset_import.add(domain=domain, version=version)
+    model.ir_version = helper.find_min_ir_version_for(model.opset_import, ignore_unknown=True)
     return Export(model, exporter.weights)

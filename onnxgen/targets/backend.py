@@ -50,6 +50,8 @@ class Backend:
     # The kernels for attention, best first: at opset 23, and where the model must stay below it.
     attention_kernels: Sequence[Rule] = (standard_attention,)
     attention_kernels_before_23: Sequence[Rule] = ()
+    # The kernels for tree ensembles. Those that they leave become standard operators.
+    tree_kernels: Sequence[Rule] = ()
     # Rewrites that only pay on this provider.
     tuning: Rounds = ()
     runs_int8: bool = True

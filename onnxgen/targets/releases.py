@@ -36,6 +36,7 @@ _LATE_TYPES: dict[str, tuple[set[str], Release]] = {
 # By contrib operator and attribute: the release that first takes each value. None is any value.
 _LATE_ATTRIBUTES: dict[tuple[str, str], dict[int | None, Release]] = {
     ("GatherBlockQuantized", "bits"): {None: _RELEASE_1_23},
+    ("TreeEnsemble", "n_targets"): {None: _RELEASE_1_23},
     ("MatMulNBits", "bits"): {
         8: _RELEASE_1_23,
         2: _RELEASE_1_23,

@@ -33,9 +33,9 @@ def test_containers(tmp_path, make):
     ("tree", "complaint"),
     [
         ({"model.espresso.net": "{}"}, "model.espresso.shape is missing"),
-        ({"m.mlmodel": message({1: 4, 402: {}})}, "TreeEnsembleClassifier .* decision trees"),
+        ({"coremldata.bin": struct.pack("<I", 402)}, "TreeEnsembleClassifier .* compiled"),
         ({"m.mlmodel": message({1: 4, 2002: {}})}, "VisionFeaturePrint .* operating systems"),
-        ({"m.mlmodel": message(samples.pipeline({1: 4, 604: {}}))}, "stage 0 .* Scaler"),
+        ({"m.mlmodel": message(samples.pipeline({1: 4, 555: {}}))}, "stage 0 .* CustomModel"),
         ({"m.mlmodel": DENSE_MODEL[:-9]}, "cut off"),
         ({"m.mlmodel": files.LFS_POINTER}, "Git LFS"),
         ({"Manifest.json": files.LFS_POINTER}, "Manifest.json is a Git LFS pointer"),

@@ -36,7 +36,8 @@ renamed("softmaxND", "softmax", axis="axis")
 
 @layer("softmax")
 def softmax(g: Graph, p: Record, x: Tensor) -> Tensor:
-    return g.op("softmax", x=x, axis=x.axis(-3))
+    """Over the channels. Create ML also applies it to `[batch, classes]`, which has none."""
+    return g.op("softmax", x=x, axis=x.axis(-1 if x.rank == 2 else -3))
 
 
 @layer("activation", any_type=True)

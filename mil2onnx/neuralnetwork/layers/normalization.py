@@ -15,6 +15,8 @@ def batchnorm(g: Graph, p: Record, x: Tensor) -> Tensor:
     names = ("gamma", "beta") if p.computeMeanVar else ("gamma", "beta", "mean", "variance")
     vectors = {name: weight(g, p, name, [p.channels]) for name in names}
     epsilon = p.epsilon or 1e-5
+    if "storesDeviation" in p:  # A compiled layer has sqrt(variance + epsilon) in its place.
+        vectors["variance"], epsilon = g.op("square", x=vectors["variance"]), 0.0
 
     def normalized(x: Tensor) -> Tensor:
         if not p.computeMeanVar or p.instanceNormalization:

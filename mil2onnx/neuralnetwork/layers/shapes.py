@@ -63,7 +63,7 @@ def reshape_like(g: Graph, p: Record, x: Tensor, like: Tensor) -> Tensor:
 
 @layer("reshapeDynamic", any_type=True)
 def reshape_dynamic(g: Graph, p: Record, x: Tensor, shape: Tensor) -> Tensor:
-    return g.op("reshape", x=x, shape=g.integers(shape))
+    return g.op("reshape", x=x, shape=g.integers(g.reshape(shape, [-1])))
 
 
 @layer("squeeze", any_type=True)
@@ -84,7 +84,10 @@ def concat(g: Graph, p: Record, x: Tensor, *others: Tensor) -> Tensor:
 
 @layer("concatND", any_type=True)
 def concat_nd(g: Graph, p: Record, x: Tensor, *others: Tensor) -> Tensor:
-    return g.op("concat", values=g.alike(x, *others), axis=p.axis, interleave=p.interleave or None)
+    """Create ML joins `[1, 1]` and `[1]`, and Apple's compiler gives `[2, 1]` for that."""
+    rank = max(part.rank for part in (x, *others))
+    parts = [g.ranked(part, rank) if set(part.shape) == {1} else part for part in (x, *others)]
+    return g.op("concat", values=g.alike(*parts), axis=p.axis, interleave=p.interleave or None)
 
 
 @layer("stack", any_type=True)

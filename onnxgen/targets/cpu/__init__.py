@@ -34,6 +34,7 @@ from onnxgen.targets.cpu.group_query_attention import group_query_attention
 from onnxgen.targets.cpu.int8_attention import attention_with_int8_scores, suits_int8_scores
 from onnxgen.targets.cpu.row_tiles import tile_feed_forward
 from onnxgen.targets.cpu.transposes import transpose_by_fast_kernels
+from onnxgen.targets.cpu.tree_kernels import tree_kernel
 
 
 def backend(options: CompileOptions, int8: bool) -> Backend:
@@ -55,6 +56,7 @@ def backend(options: CompileOptions, int8: bool) -> Backend:
             multi_head_attention,
             repeat_key_heads,
         ],
+        tree_kernels=[tree_kernel],
         block_kernels=BlockKernels(
             dtype=F32, takes_bias=True, is_fast_at_8_bits=False, gathers=True
         ),

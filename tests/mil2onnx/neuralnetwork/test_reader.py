@@ -139,7 +139,7 @@ def test_a_pipeline_is_cut_before_a_stage_that_is_refused(tmp_path):
             "label",
         ),
     )
-    with pytest.raises(SourceError, match=r"(?s)stage 1 .*KNearest.*--outputs y"):
+    with pytest.raises(SourceError, match=r"(?s)KNearest.*no examples.*--outputs y"):
         load(path)
     assert run(path, {"outputs": ["y"]}, x=[1, 2])["y"].tolist() == [2, 4]
 

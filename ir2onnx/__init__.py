@@ -4,6 +4,7 @@ from pkgutil import resolve_name
 from typing import TYPE_CHECKING
 
 from ir2onnx.api import convert, inspect, load, verify
+from ir2onnx.results import Inspection, ParityReport
 from irsource.errors import Error, ModelWarning
 
 if TYPE_CHECKING:
@@ -14,7 +15,9 @@ if TYPE_CHECKING:
 __version__ = "0.3.0"
 __all__ = [
     "Error",
+    "Inspection",
     "ModelWarning",
+    "ParityReport",
     "Port",
     "Report",
     "Session",
@@ -33,7 +36,13 @@ _CLASSES = {
 }
 
 
-def __getattr__(name: str) -> object:
-    if name not in _CLASSES:
-        raise AttributeError(f"module 'ir2onnx' has no attribute {name!r}")
-    return resolve_name(f"{_CLASSES[name]}:{name}")
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})
+
+
+if not TYPE_CHECKING:  # A type checker that saw this would accept any misspelt name.
+
+    def __getattr__(name: str) -> object:
+        if name not in _CLASSES:
+            raise AttributeError(f"module 'ir2onnx' has no attribute {name!r}")
+        return resolve_name(f"{_CLASSES[name]}:{name}")

@@ -68,15 +68,16 @@ def inspect(
     source: PathLike,
     *,
     save_weights: PathLike | None = None,
+    values: bool = False,
     **options: Unpack[InspectKeywords],
 ) -> Inspection:
-    """What `ir2onnx inspect --json` prints about a source. No weights are needed."""
-    from ir2onnx.sources.inspection import inspect_source
+    """What `ir2onnx inspect --json` prints about a source or a model. It needs no weights."""
+    from ir2onnx.inspection import inspect_path
 
     with python_call() as diagnostics:
         settings = Settings.of(options, InspectKeywords)
         export = None if save_weights is None else as_path(save_weights, "save_weights")
-        return inspect_source(as_path(source, "source"), settings, diagnostics, export)
+        return inspect_path(as_path(source, "source"), settings, diagnostics, export, values=values)
 
 
 def verify(

@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
+from ir2onnx.results import Place
 from irsource.archive import without_scratch_folders
 from irsource.errors import Diagnostic, Diagnostics, ModelWarning, SourceError, render_all
 from irsource.source import Span
@@ -55,7 +56,7 @@ def in_user_terms(diagnostic: Diagnostic) -> Diagnostic:
     return replace(diagnostic, message=without_scratch_folders(diagnostic.message), hint=hint)
 
 
-def place_of(span: Span | None) -> dict[str, str | int | None]:
+def place_of(span: Span | None) -> Place:
     """How every JSON document names a place."""
     if span is None:
         return {"file": None, "line": None, "column": None}

@@ -25,11 +25,14 @@ def load_model(path: Path) -> onnx.ModelProto:
 
 def read_info(path: Path) -> ModelInfo:
     """What the file's metadata says about the model."""
-    model = load_model(path)
+    return info_of(load_model(path))
+
+
+def info_of(model: onnx.ModelProto) -> ModelInfo:
     ports = [
         Port(value.name, onnx.helper.tensor_dtype_to_np_dtype(element), shape_of(value))
         for value in model.graph.input
-        if (element := value.type.tensor_type.elem_type)
+        if (element := value.type.tensor_type.elem_type) in onnx.helper.get_all_tensor_dtypes()
     ]
     properties = {entry.key: entry.value for entry in model.metadata_props}
     return read_metadata(properties, ports, [value.name for value in model.graph.output])

@@ -235,8 +235,9 @@ class Settings:
             diagnostics.warn(f"the reference interpreter ignores {', '.join(idle)}")
         return self.compile.precision == "source"
 
-    def refuse_for_onnx(self, path: Path) -> None:
-        if flags := [flag_of(name) for name in self.given() if name != "input_shape"]:
+    def refuse_for_onnx(self, path: Path, other_flags: Sequence[str] = ()) -> None:
+        own = [flag_of(name) for name in self.given() if name != "input_shape"]
+        if flags := [*own, *other_flags]:
             raise SourceError(
                 f"{path} is already converted, so {', '.join(flags)} cannot apply",
                 hint="give the source instead, or leave that out",

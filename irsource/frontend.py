@@ -105,6 +105,15 @@ class Site:
 
 
 @dataclass(frozen=True)
+class DeclaredValue:
+    """One result of a statement. `dtype` and `shape` are None where the source does not say."""
+
+    site: Site
+    dtype: DType | None = None
+    shape: tuple[int | None, ...] | None = None
+
+
+@dataclass(frozen=True)
 class StoredWeight:
     """`compression` is empty, or a description such as `6-bit palette`."""
 
@@ -125,6 +134,10 @@ class Program(Protocol):
     def format(self) -> Literal["mil", "relay"]: ...
 
     @property
+    def model_type(self) -> str:
+        """What users call such a model, such as `Core ML NeuralNetwork`."""
+
+    @property
     def function(self) -> str: ...
 
     @property
@@ -140,6 +153,9 @@ class Program(Protocol):
 
     def sites(self) -> list[Site]:
         """Every operator that the outputs depend on, nested blocks included, in order."""
+
+    def declared_values(self) -> list[DeclaredValue]:
+        """Every result of every statement, constants and nested blocks included, in order."""
 
     def stored_weights(self) -> list[StoredWeight]:
         """The tensors stored outside the text, including absent ones, under unique names."""

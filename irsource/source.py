@@ -18,6 +18,9 @@ class Source:
     (offset in `text`, offset in `original`); between two anchors both advance together.
     """
 
+    # Whether the lines are our own rendering of a file in which the user cannot look them up.
+    is_listing = False
+
     def __init__(
         self,
         name: str,

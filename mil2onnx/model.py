@@ -37,6 +37,7 @@ class Function:
     labels: tuple[str, ...] | tuple[int, ...] = ()
     stripped: bool = False
     cut_off: bool = False
+    model_type: str = "program (MIL)"
     output_colors: Mapping[str, OutputColor] = field(default_factory=dict)
     keys: Mapping[str, Keys] = field(default_factory=dict)
     output_names: tuple[str, ...] = ()

@@ -76,6 +76,7 @@ def join_stages(
         joiner.ports,
         {name: text for stage in stages for name, text in stage.output_descriptions.items()},
         next((stage.labels for stage in reversed(stages) if stage.labels), ()),
+        model_type="pipeline",
         stripped=any(stage.stripped for stage in stages),
         output_colors={name: c for stage in stages for name, c in stage.output_colors.items()},
         keys={name: keys for stage in stages for name, keys in stage.keys.items()},

@@ -26,7 +26,7 @@ from typing import Literal, TypeAlias
 import numpy as np
 
 from irsource.arrays import Array, DType
-from irsource.frontend import Interface, Site, StoredWeight
+from irsource.frontend import DeclaredValue, Interface, Site, StoredWeight
 from irsource.source import Span
 from irsource.weights import Weight
 
@@ -215,6 +215,7 @@ class Program:
     interface: Interface
     body: Block
     weights: Sequence[StoredWeight] = field(default=(), repr=False)
+    model_type: str = ""
 
     @property
     def format(self) -> Literal["mil"]:
@@ -223,6 +224,15 @@ class Program:
     def sites(self) -> list[Site]:
         """A site for each operator but `const`, under the name of its first result."""
         return [site_of(found) for found in walk(self.body.statements) if found.op != "const"]
+
+    def declared_values(self) -> list[DeclaredValue]:
+        values = []
+        for statement in walk(self.body.statements):
+            for result in statement.results:
+                declared = result.type if isinstance(result.type, TensorType) else TensorType()
+                site = Site(result.name, statement.op, statement.span)
+                values.append(DeclaredValue(site, declared.dtype, declared.shape))
+        return values
 
     def stored_weights(self) -> list[StoredWeight]:
         return list(self.weights)

@@ -63,7 +63,8 @@ def read(path: Path, options: ReadOptions, diagnostics: Diagnostics) -> Program:
     interface = _interface(model, function, body, options)
     files = (*model.files, *weight_files)
     names = model.names or tuple(model.functions)
-    return Program(name, names, files, interface, body, list_weights(body))
+    model_type = f"Core ML {function.model_type}"
+    return Program(name, names, files, interface, body, list_weights(body), model_type)
 
 
 def _request(options: ReadOptions, diagnostics: Diagnostics) -> Request:

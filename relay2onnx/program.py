@@ -11,12 +11,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from itertools import zip_longest
 from pathlib import Path
 from typing import Literal, TypeAlias
 
 from irsource.arrays import Array, DType
 from irsource.errors import Diagnostic
-from irsource.frontend import Interface, Port, Site, StoredWeight
+from irsource.frontend import DeclaredValue, Interface, Port, Site, StoredWeight
 from irsource.source import Span
 
 
@@ -210,6 +211,10 @@ class Program:
         return "relay"
 
     @property
+    def model_type(self) -> str:
+        return "Relay module"
+
+    @property
     def interface(self) -> Interface:
         return Interface(self.inputs, self.outputs)
 
@@ -217,6 +222,17 @@ class Program:
         """One site per operator, under the name of its first used result."""
         calls = calls_in(self.body)
         return [Site(next(filter(None, call.results)), call.op, call.span) for call in calls]
+
+    def declared_values(self) -> list[DeclaredValue]:
+        values = []
+        for statement in walk(self.body):
+            op = statement.op if isinstance(statement, Call) else type(statement).__name__.lower()
+            types = () if isinstance(statement, If) else statement.types
+            for name, declared in zip_longest(statement.results, types):
+                if name:
+                    known = (declared.dtype, declared.shape) if declared else (None, None)
+                    values.append(DeclaredValue(Site(name, op, statement.span), *known))
+        return values
 
     def stored_weights(self) -> list[StoredWeight]:
         used = [tensor for statement in self.body.statements for tensor in uses(statement)]

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from copy import deepcopy
 from dataclasses import asdict, dataclass, field
-from typing import Any
+from typing import Any, cast
 
 from ir2onnx.error_handling import place_of
 from ir2onnx.formatting import counted, shape_text, table
@@ -13,7 +13,7 @@ from ir2onnx.parity.compare import Comparison
 from ir2onnx.parity.diagnosis.divergence import TracedValue
 from ir2onnx.parity.diagnosis.findings import Finding
 from ir2onnx.parity.metrics import snr_text
-from ir2onnx.results import ParityReport
+from ir2onnx.results import Divergence, OutputComparison, ParityReport, ParityRun
 from irsource.errors import Diagnostic, printable, render_all
 from irsource.frontend import Site
 
@@ -147,34 +147,36 @@ def _verdict(found: Comparison) -> str:
     return "ok: the NaNs are expected too" if difference.nan else "ok"
 
 
-def _run_document(run: RunResult) -> dict[str, Any]:
+def _run_document(run: RunResult) -> ParityRun:
     return {
         "label": run.label,
         "ok": run.ok,
         "problem": run.problem,
         "input_shapes": {name: list(shape) for name, shape in run.shapes.items()},
-        "outputs": [
-            {
-                "name": found.name,
-                "ok": not found.problem,
-                "problem": found.problem,
-                "within_rounding": found.by_rounding,
-                **asdict(found.difference),
-                **asdict(found.tolerance),
-            }
-            for found in run.outputs
-        ],
+        "outputs": [_output_document(found) for found in run.outputs],
     }
 
 
-def _finding_document(finding: Finding) -> dict[str, Any]:
+def _output_document(found: Comparison) -> OutputComparison:
+    document = {
+        "name": found.name,
+        "ok": not found.problem,
+        "problem": found.problem,
+        "within_rounding": found.by_rounding,
+        **asdict(found.difference),
+        **asdict(found.tolerance),
+    }
+    return cast(OutputComparison, document)
+
+
+def _finding_document(finding: Finding) -> Divergence:
     site = finding.site
     return {
         "blame": finding.blame,
         "message": finding.message,
         "hint": finding.hint,
-        "value": site and site.name,
-        "op": site and site.op,
+        "value": site.name if site else None,
+        "op": site.op if site else None,
         **place_of(site.span if site else None),
         "rule": finding.rule,
         "weight": finding.weight,

@@ -57,7 +57,12 @@ def read_network(
     ]
     ports = {source.port.name: source.port for source in inputs}
     labels = labels_of(network.settings) if network.is_classifier else ()
-    return Function(replace(body, parameters=tuple(parameters)), ports, labels=labels)
+    return Function(
+        replace(body, parameters=tuple(parameters)),
+        ports,
+        labels=labels,
+        model_type="NeuralNetwork",
+    )
 
 
 def _inputs(network: Network, description: Record, request: Request) -> list[Input]:

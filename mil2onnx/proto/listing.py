@@ -14,6 +14,7 @@ class Listing:
 
     def __init__(self, name: str) -> None:
         self._source = Source(name, "")
+        self._source.is_listing = True
         self._pieces: list[str] = []
         self._length = 0
 

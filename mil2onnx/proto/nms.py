@@ -55,7 +55,7 @@ def read_suppression(stage: Record, description: Record, listing: Listing) -> Fu
         tuple(Ref(name, span) for name in targets),
     )
     labels = stage.stringClassLabels.vector or stage.int64ClassLabels.vector
-    return Function(body, ports, labels=tuple(labels))
+    return Function(body, ports, labels=tuple(labels), model_type="NonMaximumSuppression")
 
 
 def _input_type(feature: Record) -> TensorType:

@@ -44,12 +44,17 @@ def document(model: onnx.ModelProto, file: Path | None) -> bytes:
 def described(value: onnx.ValueInfoProto) -> dict[str, Any]:
     """The name, element type and shape of an input or output, as plain data."""
     tensor = value.type.tensor_type
-    dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type)
     sizes = [
         d.dim_value if d.HasField("dim_value") else d.dim_param or None for d in tensor.shape.dim
     ]
-    return {
-        "name": value.name,
-        "dtype": "string" if dtype.kind == "O" else dtype.name,
-        "shape": sizes,
-    }
+    # The models of other tools may also have a sequence or a map.
+    kind = (value.type.WhichOneof("value") or "unknown").removesuffix("_type")
+    dtype = element_name(tensor.elem_type) if kind == "tensor" else kind
+    return {"name": value.name, "dtype": dtype, "shape": sizes}
+
+
+def element_name(element: int) -> str:
+    if element not in onnx.helper.get_all_tensor_dtypes():
+        return "unknown"
+    dtype = onnx.helper.tensor_dtype_to_np_dtype(element)
+    return "string" if dtype.kind == "O" else dtype.name

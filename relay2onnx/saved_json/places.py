@@ -17,6 +17,8 @@ class Nodes(Source):
     An offset is a node's index, which also stands in for the line in reports.
     """
 
+    is_listing = True
+
     def __init__(self, graph: ObjectGraph) -> None:
         super().__init__(graph.span.source.name, "")
         self._graph = graph

@@ -25,7 +25,7 @@ FLAGS = {
     "convert": "-o --output --min-snr",
     "run": "--inputs --input -o --output --provider --threads --min-snr",
     "verify": "--inputs --input --expected --provider --rtol --atol --min-snr --junit --html",
-    "inspect": "--save-weights",
+    "inspect": "--save-weights --values",
     "bench": "--inputs --input --provider --threads --runs --min-snr",
 }
 POSITIONAL = {
@@ -39,7 +39,7 @@ JSON_KEYS = {
         outputs sizes fusions weights accuracy hints runtime seconds""",
     "run": "provider sampled inputs outputs top file",
     "inspect": """format function functions inputs outputs states labels about operators weights
-        freeable unsupported unchecked""",
+        model_type freeable unsupported unchecked""",
     "bench": """provider threads input_shapes runs milliseconds literal_milliseconds speedup
         peak_memory_bytes costliest""",
 }
@@ -74,7 +74,7 @@ def test_commands_and_flags():
 def test_python_names():
     assert set(ir2onnx.__all__) == {
         *["Error", "ModelWarning", "Port", "Report", "Session", "__version__"],
-        *POSITIONAL,
+        *["Inspection", "ParityReport", *POSITIONAL],
     }
     assert (ir2onnx.Session, ir2onnx.Report) == (Session, Report)
     members = {name for name in vars(Session) if not name.startswith("_")}

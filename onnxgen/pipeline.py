@@ -36,6 +36,8 @@ from onnxgen.passes.precision.statistics import Statistic
 from onnxgen.passes.recurrent import driver as recurrent
 from onnxgen.passes.states import split, writes
 from onnxgen.passes.states.parts import Ports
+from onnxgen.passes.static_int8.lowering import lower_calibrated
+from onnxgen.passes.static_int8.planning import plan_convolutions
 from onnxgen.passes.weights import report
 from onnxgen.passes.weights import stage as weights
 from onnxgen.passes.weights.expansion import store_every_constant
@@ -117,6 +119,11 @@ class Compilation:
     @property
     def quantizes(self) -> bool:
         return _asks_for_int8(self.options) and self.backend.runs_int8
+
+    @property
+    def fits_convolutions(self) -> bool:
+        """Whether samples will give convolutions their scales. A source's own scales are kept."""
+        return self.quantizes and self.calibrator is not None and not self.integers.changed
 
     def optimize(self, *rounds: Sequence[Rule]) -> None:
         """Run each round of rules to a fixed point, then CSE. --no-optimize skips them."""
@@ -203,7 +210,7 @@ def merge_layers(c: Compilation) -> None:
 
     Cross attention is regrouped once its projections have that form.
     """
-    as_products = weights.convolution_rules(c.block_kernels, c.quantizes)
+    as_products = weights.convolution_rules(c.block_kernels, c.quantizes, c.fits_convolutions)
     layers = [*LAYERS, *as_products, row_slices.slice_rows_earlier]
     is_fused = bool(c.attention_kernels)
     regroup = cross.regroup_cross_attention if is_fused else cross.regroup_unfused_cross_attention
@@ -221,6 +228,8 @@ def choose_precision(c: Compilation) -> None:
     """Prepare the layers that will lose precision. With --calibrate, find those that must not."""
     observe = c.calibrator.observe if c.calibrator else None
     groups: list[LayerGroup] = []
+    if observe and c.fits_convolutions:
+        groups += plan_convolutions(c.b.main, observe)
     if c.quantizes:
         attentions = [node for node in c.b.main.nodes if c.backend.runs_int8_scores(node)]
         groups += int8_planning.plan_products(c.b, c.block_kernels, attentions, observe)
@@ -229,6 +238,12 @@ def choose_precision(c: Compilation) -> None:
         groups += fp16_planning.fp16_groups(c.b, groups)
     if c.calibrator:
         c.calibrator.choose(groups)
+
+
+def quantize_convolutions(c: Compilation) -> None:
+    """Give integer kernels to the calibrated convolutions, and to what lies between them."""
+    if c.quantizes and (selected := lower_calibrated(c.rewriter)).changed:
+        c.integers = selected
 
 
 def select_kernels(c: Compilation) -> None:
@@ -305,6 +320,7 @@ STAGES = [
     merge_layers,
     hoist_products,
     choose_precision,
+    quantize_convolutions,
     select_kernels,
     tune,
     fold_constants,

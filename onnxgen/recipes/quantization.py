@@ -16,7 +16,7 @@ from irsource.arrays import DType
 from onnxgen.building.builder import Builder
 from onnxgen.building.operands import require_integer
 from onnxgen.ir.dtypes import F32, F64, I64
-from onnxgen.ir.graph import Value
+from onnxgen.ir.graph import Node, Value
 from onnxgen.recipes import fixed_point
 from onnxgen.recipes.arithmetic import round_half_away
 from onnxgen.semantics.evaluation import small_contents
@@ -108,6 +108,15 @@ def as_qdq(b: Builder, op: str, operands: Sequence[Value], attrs: Mapping[str, A
             **attrs,
         )
         return b.QuantizeLinear(result, y_scale, y_zero)
+
+
+def is_fused_wrongly(node: Node) -> bool:
+    """Whether ONNX Runtime would turn the node's QDQ form into a kernel that cannot compute it.
+
+    QLinearAveragePool refuses `dilations`, and counts the overhang of `ceil_mode` as padding.
+    """
+    counts_overhang = node.attrs.get("ceil_mode") and node.attrs.get("count_include_pad")
+    return node.op == "AveragePool" and bool("dilations" in node.attrs or counts_overhang)
 
 
 def saturate(b: Builder, x: Value, dtype: DType, nan_is_largest: bool = False) -> Value:

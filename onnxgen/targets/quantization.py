@@ -11,7 +11,7 @@ from onnxgen.ir.dtypes import F32, F64, I32, I64, U8, type_range
 from onnxgen.ir.graph import Node, Value
 from onnxgen.recipes import fixed_point
 from onnxgen.recipes.arithmetic import EXACT_IN_FP32
-from onnxgen.recipes.quantization import Quantization, as_qdq, decompose
+from onnxgen.recipes.quantization import Quantization, as_qdq, decompose, is_fused_wrongly
 from onnxgen.rewriting.rules import rule
 from onnxgen.semantics.accessors import conv_attributes
 from onnxgen.semantics.evaluation import small_contents
@@ -19,9 +19,10 @@ from onnxgen.semantics.operators import VIEWS
 from onnxgen.semantics.quantization import DEQUANTIZE, QUANTIZATION_OPS, RESCALE
 
 _SAFE_USERS = {
-    *("Add", "AveragePool", "Div", "Erf", "Exp", "Gelu", "GlobalAveragePool", "HardSigmoid"),
-    *("HardSwish", "LayerNormalization", "LeakyRelu", "Mul", "Neg", "Output", "PRelu"),
-    *("ReduceMean", "Shape", "Sigmoid", "Sub", "Tanh"),
+    *("Add", "AveragePool", "BatchNormalization", "Clip", "Div", "Erf", "Exp", "Gelu"),
+    *("GlobalAveragePool", "HardSigmoid", "HardSwish", "InstanceNormalization"),
+    *("LayerNormalization", "LeakyRelu", "Mul", "Neg", "Output", "PRelu", "ReduceMean"),
+    *("ReduceSum", "Relu", "Shape", "Sigmoid", "Sub", "Tanh"),
 }
 
 
@@ -128,7 +129,7 @@ def as_dequantize_linear(b: Builder, node: Node) -> Value | None:
 
 def has_safe_users(value: Value, depth: int = 3) -> bool:
     return all(
-        user.op in _SAFE_USERS
+        (user.op in _SAFE_USERS and not is_fused_wrongly(user))
         or (user.op in VIEWS and depth > 0 and has_safe_users(user.output, depth - 1))
         for user in value.users
     )

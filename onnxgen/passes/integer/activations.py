@@ -109,7 +109,7 @@ def move_codes(b: Builder, node: Node) -> Value | None:
     first, others = parts[0], node.inputs[len(data) :]
     if node.op == "MaxPool" and first.scale < 0:
         return None
-    if node.op == "Resize" and not _only_copies(node):
+    if node.op == "Resize" and not only_copies(node):
         return None
     if node.op == "Pad" and pad_mode(node) == "constant":
         fill = pad_fill(node)
@@ -131,6 +131,7 @@ def dequantize_codes(b: Builder, node: Node) -> Value | None:
     return codes.restored(b, codes.codes, node.output.dtype)
 
 
-def _only_copies(resize: Node) -> bool:
+def only_copies(resize: Node) -> bool:
+    """Whether each element of the result is one of the input."""
     extrapolates = resize.attrs.get("coordinate_transformation_mode") == "tf_crop_and_resize"
     return resize.attrs.get("mode", "nearest") == "nearest" and not extrapolates

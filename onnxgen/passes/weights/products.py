@@ -10,7 +10,7 @@ from onnxgen.passes.linear import convolution_as_product
 from onnxgen.passes.weights import to_int8
 from onnxgen.passes.weights.blocks import obstacle
 from onnxgen.passes.weights.matrices import code_bits, matrix_of
-from onnxgen.rewriting.rules import rule
+from onnxgen.rewriting.rules import Outcome, rule
 
 # Between other convolutions, an image must be transposed there and back. That is cheap beside
 # the product only with this many channels, or this few positions.
@@ -46,6 +46,12 @@ def large_convolution_as_product(b: Builder, node: Node) -> Value | None:
     return convolution_as_product(b, node) if is_large and to_int8.pays(node[1].shape[:2]) else None
 
 
+@rule("Conv")
+def large_sequence_convolution_as_product(b: Builder, node: Node) -> Outcome:
+    """With samples, a layer on an image stays a convolution, which `static_int8` quantizes."""
+    return large_convolution_as_product.function(b, node) if _is_sequence(node[0]) else None
+
+
 @rule("MatMul")
 def packed_weight_to_the_right(b: Builder, node: Node) -> Value | None:
     matrix = matrix_of(b, node[0], transposed=False) if code_bits(node[0]) else None
@@ -70,3 +76,4 @@ def _with_weight_last(b: Builder, node: Node) -> Value | None:
 
 PACKED_RULES = [packed_convolution_as_product, packed_weight_to_the_right]
 INT8_RULES = [large_convolution_as_product, large_weight_to_the_right]
+CALIBRATED_RULES = [large_sequence_convolution_as_product, large_weight_to_the_right]

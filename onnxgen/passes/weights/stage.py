@@ -15,9 +15,10 @@ from onnxgen.rewriting.driver import Rewriter
 from onnxgen.rewriting.rules import Rule
 
 
-def convolution_rules(kernels: BlockKernels | None, int8: bool) -> list[Rule]:
+def convolution_rules(kernels: BlockKernels | None, int8: bool, calibrated: bool) -> list[Rule]:
     """The rules that make layers products. They run early, so that their transposes cancel."""
-    return [*(products.PACKED_RULES if kernels else ()), *(products.INT8_RULES if int8 else ())]
+    int8_rules = products.CALIBRATED_RULES if calibrated else products.INT8_RULES
+    return [*(products.PACKED_RULES if kernels else ()), *(int8_rules if int8 else ())]
 
 
 def lower_weights(

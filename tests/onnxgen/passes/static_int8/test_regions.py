@@ -1,0 +1,54 @@
+"""Layers stay in float where counted work says that int8 would lose."""
+
+import numpy as np
+import pytest
+
+from tests.support.calibrated import CHANNELS, SHAPE, between_layers, calibrated, conv
+from tests.support.graphs import normal
+from tests.support.quantized import kernels
+from tests.support.rewrites import cases
+
+
+def beside_a_product(b, x):
+    rows = b.reshape(conv(b, x), [-1, 4])
+    return b.MatMul(b.MatMul(rows, b.swap_last_axes(rows)), rows)
+
+
+# A network, and how many of its layers run in int8.
+NETWORKS = {
+    "one wide layer": (conv, 1),
+    "a layer that saves less than its conversions cost": (lambda b, x: conv(b, x, size=1), 0),
+    "a lone depthwise layer": (lambda b, x: conv(b, x, group=CHANNELS), 0),
+    "narrow groups": (between_layers(lambda b, x: conv(b, x, group=8)), 2),
+    "a single position": (lambda b, x: conv(b, b.GlobalMaxPool(x)), 0),
+    "a weight from the input": (
+        lambda b, x: b.Conv(x, b.expand(x, [64, *x.dims[1:]]), pads=[1] * 4),
+        0,
+    ),
+    "the stem of a transformer": (beside_a_product, 0),
+    "a cheap run after a norm": (lambda b, x: conv(b, b.Softmax(conv(b, x), axis=1), size=1), 1),
+}
+
+
+@cases(NETWORKS)
+def test_only_runs_that_pay_are_quantized(case):
+    assert kernels(calibrated(case[0]))["QLinearConv"] == case[1]
+
+
+def test_a_layer_that_the_samples_never_excite_stays_in_float():
+    def graph(b, x):
+        return b.Add(conv(b, x), conv(b, b.Relu(b.Sub(x, 10)), seed=1))
+
+    unseen = normal(*SHAPE) / 2
+    assert kernels(calibrated(graph, tested=unseen))["QLinearConv"] == 1
+
+
+@pytest.mark.parametrize("bad", [np.nan, np.inf])
+def test_a_layer_with_a_weight_that_is_not_finite_stays_in_float(bad):
+    weight = normal(CHANNELS, CHANNELS, 3, 3) / 17
+    weight[0, 0, 0, 0] = bad
+
+    def graph(b, x):
+        return b.slice(b.Tanh(b.Conv(x, weight, pads=[1] * 4)), 1, 1)
+
+    assert not kernels(calibrated(graph, optimize=False))["QLinearConv"]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from ir2onnx.formatting import bytes_text
@@ -15,6 +15,7 @@ from onnxgen.options import WORKING_OPSET, CompileOptions
 from onnxgen.passes.weights.to_int8 import LEAST_ELEMENTS
 
 _LARGE_CACHE_BYTES = 1 << 20
+_LARGE_PEAK_BYTES = 4 * 10**9
 # Scales and zero points add a little to any file.
 _NOTICEABLE_GROWTH = 1.02
 
@@ -57,6 +58,31 @@ def warn_of_data_file(data: Path, options: CompileOptions, diagnostics: Diagnost
         f"the option externalData: [{{path: {name}, data: {name}}}]"
         if options.target == "web"
         else "keep that file beside the model",
+    )
+
+
+def warn_of_chosen_target(expanded_bytes: int, diagnostics: Diagnostics) -> None:
+    diagnostics.warn(
+        "converting for --target cpu, which keeps the quantized weights packed: "
+        f"standard operators would expand them to {bytes_text(expanded_bytes)}",
+        hint="this model needs ONNX Runtime; give --target portable for other runtimes, "
+        "or --target cuda for a GPU",
+    )
+
+
+def warn_of_load_peak(
+    weights: Mapping[str, int], options: CompileOptions, diagnostics: Diagnostics
+) -> None:
+    """Warn if expanding the weights takes much memory. `weights` is that of `convert --json`."""
+    kept, peak = weights["weight_bytes"], weights["peak_bytes"]
+    if peak < _LARGE_PEAK_BYTES or peak == kept:
+        return
+    smaller = "--quantize int8" if options.target == "cpu" else "--target cpu --quantize int8"
+    diagnostics.warn(
+        f"ONNX Runtime will take about {bytes_text(peak)} of memory to load this model, "
+        f"as it expands the weights to {bytes_text(kept)}",
+        hint="--expand-weights avoids the peak, for a larger file, as `ir2onnx.load` does on "
+        "Linux and macOS" + ("" if options.quantize else f"; {smaller} keeps the weights small"),
     )
 
 

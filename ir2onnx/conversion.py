@@ -17,7 +17,9 @@ from ir2onnx.advice import (
     cache_hints,
     portability_hints,
     speed_hints,
+    warn_of_chosen_target,
     warn_of_data_file,
+    warn_of_load_peak,
     warn_of_quantize,
 )
 from ir2onnx.error_handling import place_of
@@ -28,20 +30,25 @@ from ir2onnx.progress import Progress, silent
 from ir2onnx.sources.frontends import OpenSource, open_source
 from ir2onnx.sources.functions import check_shared_states, function_paths
 from irsource.errors import Diagnostics, SourceError
-from irsource.frontend import Port
+from irsource.frontend import Port, Program
 from irsource.gc_tuning import rare_collections
 from irsource.paths import NOT_UTF8, native_path
 from onnxgen.analysis.input_sizes import equal_input_sizes
 from onnxgen.building.builder import Builder
 from onnxgen.calibration.samples import Samples
 from onnxgen.compiler import Compiled, compile_graph
+from onnxgen.ir.dtypes import F32
 from onnxgen.options import CompileOptions
 from onnxgen.output import data_file, metadata_file
 from onnxgen.output.data_file import data_path
 from onnxgen.output.metadata_file import described
 from onnxgen.output.writer import write_together
 from onnxgen.pipeline import backend_of
+from onnxgen.targets.backend import Backend
 from onnxgen.targets.releases import release_text, requirement_of
+
+# Quantized weights that would take more than this in fp32 make `cpu` the default target.
+MOST_EXPANDED_BYTES = 10**9
 
 
 @dataclass(frozen=True)
@@ -130,6 +137,7 @@ def metadata_of(
         siblings=siblings,
         renamed=source.renaming.names,
         label_indices=compiled.label_indices,
+        memory=asdict(compiled.memory),
         accuracy=asdict(compiled.accuracy) if compiled.accuracy else None,
     )
 
@@ -207,7 +215,7 @@ def convert_source(
         outputs=[described(value) for value in graph.output],
         sizes=source.described_sizes(),
         fusions=dict(compiled.fusions),
-        weights=asdict(compiled.packing),
+        weights=asdict(compiled.packing) | asdict(compiled.memory),
         accuracy=asdict(compiled.accuracy) if compiled.accuracy else None,
         hints=[
             *speed_hints(compiled),
@@ -237,8 +245,30 @@ def convert_path(
             cleanup.enter_context(open_source(path, one.read_options(), diagnostics))
             for one in each
         )
-        options = settings.compile_options()
-        return convert_source(source, options, output, diagnostics, progress, others=others)
+        options = _options_for([source, *others], settings, diagnostics)
+        conversion = convert_source(source, options, output, diagnostics, progress, others=others)
+    warn_of_load_peak(conversion.weights, options, diagnostics)
+    return conversion
+
+
+def _options_for(
+    sources: Sequence[OpenSource], settings: Settings, diagnostics: Diagnostics
+) -> CompileOptions:
+    """Without --target, weights that are too large to expand stay packed, which takes `cpu`."""
+    options = settings.compile_options()
+    if settings.chose_target or options.expand_weights:
+        return options
+    packing = replace(options, target="cpu")
+    size = max(_packable_fp32_bytes(source.program, backend_of(packing)) for source in sources)
+    if size <= MOST_EXPANDED_BYTES:
+        return options
+    warn_of_chosen_target(size, diagnostics)
+    return packing
+
+
+def _packable_fp32_bytes(program: Program, backend: Backend) -> int:
+    weights = (each.weight for each in program.stored_weights() if backend.packs(each.compression))
+    return sum(weight.size * F32.itemsize for weight in weights if weight.dtype.kind in "iu")
 
 
 def converted_model(
@@ -263,7 +293,8 @@ def fusion_decisions(
     path: Path, settings: Settings, diagnostics: Diagnostics
 ) -> list[dict[str, Any]]:
     with open_source(path, settings.read_options(), diagnostics) as source:
-        return _decisions(compile_source(source, settings.compile_options(), diagnostics))
+        options = _options_for([source], settings, diagnostics)
+        return _decisions(compile_source(source, options, diagnostics))
 
 
 def _decisions(compiled: Compiled) -> list[dict[str, Any]]:

@@ -26,6 +26,8 @@ KEY = "ir2onnx"
 # Only a model with split states has version 2: a reader of version 1 would take them for others.
 VERSION = 2
 _METADATA_PROPS_FIELD = 14
+# If loading takes this much more memory than the weights finally do, the document says so.
+LARGE_SURPLUS_BYTES = 10**9
 
 
 @dataclass(frozen=True)
@@ -123,6 +125,7 @@ def write_metadata(
     siblings: Mapping[str, str] | None = None,
     renamed: Mapping[str, str] | None = None,
     label_indices: Sequence[str] = (),
+    memory: Mapping[str, int] | None = None,
     accuracy: Mapping[str, Any] | None = None,
 ) -> dict[str, str]:
     document: dict[str, Any] = {
@@ -143,6 +146,8 @@ def write_metadata(
         document["expand_weights"] = True
     if split:
         document["split_states"] = list(map(describe_split, split))
+    if memory and memory["peak_bytes"] - memory["weight_bytes"] >= LARGE_SURPLUS_BYTES:
+        document["load_peak_bytes"] = memory["peak_bytes"]
     if accuracy:  # A timing would give other bytes at each conversion.
         document["accuracy"] = {key: fact for key, fact in accuracy.items() if key != "speedup"}
     if renamed:
@@ -197,11 +202,19 @@ def read_metadata(
 
 
 def has_split_states(path: Path) -> bool:
-    """Whether the model in a file has split states, read before a runtime loads it."""
+    return _has_key(path, "split_states")
+
+
+def has_large_load_peak(path: Path) -> bool:
+    return _has_key(path, "load_peak_bytes")
+
+
+def _has_key(path: Path, key: str) -> bool:
+    """Whether the document of the model in a file has a key, read before a runtime loads it."""
     with suppress(SourceError, OSError, ValueError, TypeError, RecursionError):
         for entry in map(Message, Message(map_file(path)).chunks(_METADATA_PROPS_FIELD)):
             if entry.strings(1) == [KEY]:
-                return "split_states" in json.loads(bytes(entry.data(2)))
+                return key in json.loads(bytes(entry.data(2)))
     return False  # Loading the model reports any damage.
 
 

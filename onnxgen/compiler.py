@@ -16,7 +16,7 @@ from onnxgen.options import CompileOptions, Precision
 from onnxgen.output.export import Export, export
 from onnxgen.passes.integer.stage import FUSION
 from onnxgen.passes.states.parts import Ports
-from onnxgen.passes.weights.report import Gain, Packing
+from onnxgen.passes.weights.report import Gain, LoadMemory, Packing, load_memory
 from onnxgen.pipeline import Compilation, backend_of, run_stages
 from onnxgen.rewriting.driver import Decision, Rewrite, Rewriter
 from onnxgen.semantics.operators import FUSIONS, without_domain
@@ -38,6 +38,7 @@ class Compiled(Export):
     rewrites: list[Rewrite]
     split_states: list[SplitState]
     packing: Packing
+    memory: LoadMemory
     gains: set[Gain]
     int8_growth: float | None
     precision: Precision
@@ -80,6 +81,7 @@ def compile_graph(
         rewriter.rewrites,
         states,
         done.packing,
+        load_memory(graph),
         done.gains,
         done.int8_growth,
         done.precision,

@@ -22,6 +22,7 @@ from ir2onnx.progress import Progress
 from irsource.errors import Diagnostics, SourceError
 
 _PORTS_SHOWN = 12
+_NOTABLE_BYTES = 10**7
 
 
 @click.command(short_help="Convert a Core ML model or a Relay text to ONNX.")
@@ -117,6 +118,8 @@ def _weight_lines(counts: Mapping[str, int]) -> list[str]:
     if counts["expanded"]:
         size = bytes_text(counts["expanded_bytes"])
         facts.append(f"{counts['expanded']} expanded at load, to {size}")
+    if counts["expanded"] or counts["peak_bytes"] - counts["weight_bytes"] >= _NOTABLE_BYTES:
+        facts.append(f"about {bytes_text(counts['peak_bytes'])} at the peak of loading")
     return [f"  weights {'; '.join(facts)}"] if facts else []
 
 

@@ -2,21 +2,24 @@
 
 from __future__ import annotations
 
+import os
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Protocol
 
 import onnxruntime
 from onnxruntime import InferenceSession
 
 from ir2onnx.error_handling import reinstall_hint
-from ir2onnx.metadata import has_split_states
+from ir2onnx.metadata import has_large_load_peak, has_split_states
 from ir2onnx.options import SessionOptions
 from ir2onnx.sessions import cuda_graphs
+from ir2onnx.sessions.data_file_check import check_pair
 from ir2onnx.sessions.engine import Engine, HostEngine
 from ir2onnx.sessions.heap import trim_heap
 from ir2onnx.sessions.in_place import InPlaceEngine
@@ -28,6 +31,7 @@ from irsource.paths import native_path
 
 # Failures reach us as exceptions, so the runtime need not print them too.
 FATAL_ONLY = 4
+_EXPANSION_FAILURES: tuple[type[Exception], ...] = (OSError, *FAILURES)
 
 
 @dataclass(frozen=True)
@@ -79,6 +83,28 @@ def require_provider(name: str) -> None:
 
 def start(path: Path, options: SessionOptions, diagnostics: Diagnostics) -> Started:
     require_provider(options.provider)
+    # Windows cannot delete the expanded weights while a session maps them.
+    if os.name != "posix" or not has_large_load_peak(path):
+        return _start(path, options, diagnostics)
+    from ir2onnx.sessions.expansion import write_expanded
+
+    check_pair(path)
+    with TemporaryDirectory(prefix="ir2onnx-") as scratch:
+        expanded = Path(scratch, "model.onnx")
+        try:
+            write_expanded(path, expanded)
+        except _EXPANSION_FAILURES as error:
+            diagnostics.warn(
+                "loading takes more memory, as the weights could not be expanded "
+                f"in a temporary file: {explanation(error)}",
+                hint="if the disk is full, set TMPDIR to a folder with more room",
+            )
+        else:
+            return _start(expanded, options, diagnostics)
+    return _start(path, options, diagnostics)
+
+
+def _start(path: Path, options: SessionOptions, diagnostics: Diagnostics) -> Started:
     if options.provider == "cuda":
         with cuda_graphs.DEVICE.shared():
             return _start_cuda(path, options, diagnostics)

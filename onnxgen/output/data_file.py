@@ -47,6 +47,12 @@ def stored_digest(path: Path) -> str | None:
     return None
 
 
+def point_into_file(tensor: onnx.TensorProto, location: str, offset: int, length: int) -> None:
+    tensor.data_location = tensor.EXTERNAL
+    for key, value in {"location": location, "offset": offset, "length": length}.items():
+        tensor.external_data.add(key=key, value=str(value))
+
+
 def external_extents(graph: onnx.GraphProto) -> dict[str, tuple[int, int]]:
     """For each data file, the first and the last offset that the graph reads."""
     extents: dict[str, tuple[int, int]] = {}

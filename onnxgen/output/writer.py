@@ -14,7 +14,7 @@ from irsource.errors import SourceError
 from irsource.paths import native_path
 from irsource.weights import Weight
 from onnxgen.output import data_file, metadata_file
-from onnxgen.output.data_file import DataFile, data_path
+from onnxgen.output.data_file import DataFile, data_path, point_into_file
 from onnxgen.output.export import Export
 from onnxgen.output.publish import (
     publish_single,
@@ -145,10 +145,7 @@ def _stream_weights(
     done = 0
     for tensor, weight in tensors:
         array = weight.load()
-        entries = {"location": location, "offset": add(array), "length": array.nbytes}
-        tensor.data_location = onnx.TensorProto.EXTERNAL
-        for key, value in entries.items():
-            tensor.external_data.add(key=key, value=str(value))
+        point_into_file(tensor, location, add(array), array.nbytes)
         done += array.nbytes
         if progress:
             progress(done, total)

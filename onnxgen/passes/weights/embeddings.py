@@ -35,7 +35,7 @@ def is_only_looked_up(table: Value) -> bool:
         for user in value.users:
             if user.op == "Cast":
                 values.append(user.output)
-            elif user.op != "Gather" or not is_embedding(user):
+            elif user.op != "Gather" or not (is_embedding(user) or user.output.is_constant):
                 return False
     return True
 
@@ -76,11 +76,12 @@ def rows_of_stored(b: Builder, table: Value, indices: Value, planes: BitPlanes) 
         return None
     flat = b.reshape(indices, [indices.size])
     with b.exact_types():
-        rows = _rows(b, table, flat, planes)
+        rows = stored_rows(b, table, flat, planes)
     return rows and b.reshape(rows, [*indices.dims, *table.dims[1:]])
 
 
-def _rows(b: Builder, table: Value, indices: Value, planes: BitPlanes) -> Value | None:
+def stored_rows(b: Builder, table: Value, indices: Value, planes: BitPlanes) -> Value | None:
+    """The rows `indices` of a constant matrix, for which no other row is expanded."""
     node, (count, width) = table.node, table.shape
     if node is None or (node.op == "Reshape" and node[0].node is None):
         return b.Gather(table, indices, axis=0)
@@ -91,7 +92,7 @@ def _rows(b: Builder, table: Value, indices: Value, planes: BitPlanes) -> Value 
         return None
     if node.op == PALETTE and node[1].dims[1] != 1:
         return None
-    if (codes := _rows(b, node[0], indices, planes)) is None:
+    if (codes := stored_rows(b, node[0], indices, planes)) is None:
         return None
     if node.op == "Cast":
         return b.cast(codes, table.dtype)

@@ -215,7 +215,7 @@ def store_every_constant(b: Builder) -> None:
 
 def _store(b: Builder, value: Value) -> None:
     """Replace a constant by an initializer, if anything but other constants reads it."""
-    if not value.is_static or not any(map(_needs_a_tensor, value.users)):
+    if not value.is_static or not any(map(needs_a_tensor, value.users)):
         return
     if value.size:
         rows = value.shape[0] if value.rank else 1
@@ -234,5 +234,6 @@ def _reads_a_weight(node: Node, derived: set[Value]) -> bool:
     )
 
 
-def _needs_a_tensor(user: Node) -> bool:
+def needs_a_tensor(user: Node) -> bool:
+    """Whether a node reads its constant operands at run time."""
     return not user.outputs or not user.output.is_constant or user.op == "DequantizeLinear"

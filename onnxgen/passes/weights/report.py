@@ -9,6 +9,7 @@ from onnxgen.ir import dims as d
 from onnxgen.ir.dtypes import F32
 from onnxgen.ir.graph import Graph, Value
 from onnxgen.passes.weights import to_int8
+from onnxgen.passes.weights.expansion import needs_a_tensor
 from onnxgen.passes.weights.matrices import code_bits
 from onnxgen.passes.weights.selection import FEW_ROWS, is_decoder
 from onnxgen.semantics.compression import COMPRESSED, PACKED_BITS
@@ -25,6 +26,22 @@ class Packing:
     packed: int = 0
     expanded: int = 0
     expanded_bytes: int = 0
+
+
+@dataclass(frozen=True)
+class LoadMemory:
+    """The memory that the weights take in ONNX Runtime: once loaded, and at the peak before."""
+
+    weight_bytes: int
+    peak_bytes: int
+
+
+def load_memory(graph: Graph) -> LoadMemory:
+    """Estimate it for a finished graph. The runtime frees nothing until it has folded all."""
+    operands = {value for node in [*graph.walk(), graph.sink] for value in node.operands}
+    constants = [value for value in operands if value.is_constant and value.is_static]
+    kept = [value for value in constants if any(map(needs_a_tensor, value.users))]
+    return LoadMemory(*(sum(value.nbytes for value in values) for values in (kept, constants)))
 
 
 def stored_bytes(graph: Graph) -> int:

@@ -10,6 +10,7 @@ from onnxgen.passes.weights import products, report, trimming
 from onnxgen.passes.weights.bit_planes import BitPlanes
 from onnxgen.passes.weights.expansion import expand_at_load, store_expanded
 from onnxgen.passes.weights.matmul_nbits import BlockKernels, join_products
+from onnxgen.passes.weights.oversized import split_oversized_products
 from onnxgen.passes.weights.selection import Selection
 from onnxgen.rewriting.driver import Rewriter
 from onnxgen.rewriting.rules import Rule
@@ -37,6 +38,8 @@ def lower_weights(
     selection = Selection(b.main, kernels, int8, planes)
     if options.optimize or int8:
         selection.select_products(rewriter)
+        if not options.expand_weights:
+            split_oversized_products(rewriter, planes)
         selection.select_lookups(rewriter, keeps_tables and not options.expand_weights)
     stored = selection.blocks.sources | selection.integers.sources
     if stored and options.optimize:

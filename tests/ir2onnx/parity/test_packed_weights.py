@@ -65,7 +65,7 @@ def test_a_tighter_bar_blames_the_kernel(source):
 def test_convert_and_inspect_say_what_stays_packed(source):
     assert "weights 1 packed at run time" in invoke("convert", source, "--target", "cpu").out
     counts = invoke("convert", source, "--json").document["weights"]
-    assert counts == {"packed": 0, "expanded": 1, "expanded_bytes": 4 * 128 * 128}
+    assert counts.items() >= {"packed": 0, "expanded": 1, "expanded_bytes": 4 * 128 * 128}.items()
     assert "can stay packed with --target cpu or cuda" in invoke("inspect", source).out
 
 

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -33,7 +34,39 @@ def _limit_flag(flag: str, metavar: str, text: str) -> Callable[[Command], Comma
     )
 
 
-@click.command(short_help="Check a conversion, and name the line where it goes wrong.")
+class _JUnitCommand(click.Command):
+    """A command that also writes the errors of its own flags to the file that `--junit` names."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        try:
+            return super().parse_args(ctx, list(args))
+        except (click.UsageError, SourceError) as error:
+            lenient = click.Context(self, resilient_parsing=True, ignore_unknown_options=True)
+            super().parse_args(lenient, args)
+            _report(error, lenient.params)
+            raise
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except SourceError as error:
+            _report(error, ctx.params)
+            raise
+
+
+def _report(error: Exception, flags: Mapping[str, Any]) -> None:
+    from ir2onnx.parity.junit_report import write_error
+
+    if isinstance(error, click.UsageError):
+        error = SourceError(error.format_message())
+    if junit := flags.get("junit"):
+        paths = flags.get("paths") or ()
+        write_error(junit, next(iter(paths), Path()), paths, error)
+
+
+@click.command(
+    cls=_JUnitCommand, short_help="Check a conversion, and name the line where it goes wrong."
+)
 @click.argument(
     "paths", metavar="SOURCE [MODEL.onnx | SOURCE...]", type=path, nargs=-1, required=True
 )
@@ -69,17 +102,15 @@ def verify(
     Several sources are checked one after the other, with the same flags; --html is then a folder.
     """
     from ir2onnx.commands.verify_sources import verify_one, verify_several
-    from ir2onnx.parity.junit_report import errors_to_junit
     from ir2onnx.parity.request import Request
     from ir2onnx.parity.tolerances import Limits
 
     source = paths[0]
     model = paths[1] if len(paths) == 2 and _is_model(paths[1]) else None
-    with errors_to_junit(junit, source, paths):  # `check` reports the later ones.
-        limits = Limits(rtol, atol, min_snr)
-        request = Request(
-            source, model, settings, provider, limits, inputs, expected, junit, html, input_files
-        )
+    limits = Limits(rtol, atol, min_snr)
+    request = Request(
+        source, model, settings, provider, limits, inputs, expected, junit, html, input_files
+    )
     if model or len(paths) == 1:
         return verify_one(request, reporter, explain)
     return verify_several(request, paths, reporter, explain)

@@ -56,12 +56,16 @@ def errors_to_junit(target: Path | None, source: Path, inputs: Iterable[Path]) -
             yield
     except Exception as error:
         if target:
-            # The first error is the one to report, even if this file cannot be written.
-            with suppress(SourceError, OSError):
-                check_output(target, [source, *inputs])
-                if not target.exists() or is_report(target):
-                    write_junit(target, [error_suite(source, error)])
+            write_error(target, source, inputs, error)
         raise
+
+
+def write_error(target: Path, source: Path, inputs: Iterable[Path], error: Exception) -> None:
+    # The first error is the one to report, even if this file cannot be written.
+    with suppress(SourceError, OSError):
+        check_output(target, [source, *inputs])
+        if not target.exists() or is_report(target):
+            write_junit(target, [error_suite(source, error)])
 
 
 def is_report(path: Path) -> bool:

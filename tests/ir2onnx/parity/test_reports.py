@@ -148,6 +148,11 @@ def test_a_failure_leaves_an_earlier_report_whole(words, monkeypatch):
         (["absent.mil"], "absent.mil"),
         (["good.mil", "absent.onnx"], "absent.onnx"),
         (["good.mil", "--rtol", "-1"], "not negative"),
+        (["good.mil", "--rtol", "tight"], "write a number"),
+        (["good.mil", "--precision", "fp12"], "fp12"),
+        (["good.mil", "--wobble"], "--wobble"),
+        (["good.mil", "--input-shape", "x=1,?!,2"], "--input-shape"),
+        ([], "SOURCE"),
     ],
 )
 def test_junit_holds_the_error_that_stops_a_check(words, cause):

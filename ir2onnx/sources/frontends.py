@@ -66,6 +66,18 @@ class OpenSource:
         """Whether these inputs give a dynamic dimension another size than the source has."""
         return bool(self.dynamic and self.dynamic.changes_sizes(self.renaming.by_old_names(inputs)))
 
+    def at_source_sizes(self, inputs: Mapping[str, Array]) -> list[dict[str, Array]]:
+        """The inputs that the interpreter makes of these: single rows, or padded sequences."""
+        calls, run = [], self.frontend.interpreter().run
+
+        def record(feeds: Mapping[str, Array]) -> dict[str, Array]:
+            calls.append(self.renaming.by_new_names(feeds))
+            return run(self.program, feeds, diagnostics=Diagnostics())
+
+        sizes = self.dynamic.sizes if self.dynamic else ()
+        interpret_dynamic(record, sizes, self.renaming.by_old_names(inputs))
+        return calls
+
     def interpret(
         self,
         inputs: Mapping[str, Array],

@@ -5,6 +5,7 @@ from __future__ import annotations
 from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 
 from ir2onnx.conversion import compile_source, metadata_of
@@ -14,6 +15,7 @@ from ir2onnx.parity.diagnosis import model_diff
 from ir2onnx.parity.diagnosis.divergence import TracedValue, first_fault, trace
 from ir2onnx.parity.diagnosis.findings import Blame, Finding
 from ir2onnx.parity.models import PACKED_FP32, Model, source_name
+from ir2onnx.parity.runs import Run
 from ir2onnx.parity.tolerances import FP32, INT8, Limits
 from irsource.errors import Diagnostics, SourceError
 from onnxgen.options import CompileOptions
@@ -77,14 +79,23 @@ class Diagnosis:
         return Model(path), compiled.rewrites
 
     def _passes(self, model: Model, provider: Provider = "cpu") -> bool:
-        try:
-            outputs = model.run(self._run.feeds, model.outputs, provider)
-        except SourceError:
-            return False
-        return self._judge.with_ties_of(model, provider).accepts(outputs, model.precision)
+        return _accepts(self._judge, model, provider)
+
+    @cached_property
+    def _at_source_sizes(self) -> list[Judge]:
+        """Judges of the same inputs at the source's sizes, if the run has other sizes."""
+        source, feeds = self._run.source, self._run.feeds
+        if self._run.exact is None or not source.changes_sizes(feeds):
+            return []
+        runs = [Run(source, self._run.label, inputs) for inputs in source.at_source_sizes(feeds)]
+        for run in runs:
+            run.interpret(Diagnostics())
+        return [Judge(run, Limits()) for run in runs]
 
     def _trace(self, model: Model, isolated: bool, provider: Provider = "cpu") -> list[TracedValue]:
-        return trace(self._run, model, isolated=isolated, provider=provider)
+        """Trace the run. Inner values can only be compared at the source's sizes."""
+        failed = (j.run for j in self._at_source_sizes if not _accepts(j, model, provider))
+        return trace(next(failed, self._run), model, isolated=isolated, provider=provider)
 
     def _runtime(self) -> Finding:
         points = [] if self._provider == "cpu" else self._trace(self._model, True, self._provider)
@@ -110,7 +121,7 @@ class Diagnosis:
             return Finding("unknown", message, hint="cut the graph with --outputs to narrow it")
         points = self._trace(literal, isolated=True)
         fault = first_fault(points, FP32)
-        agrees = self._agrees_with_interpreter(literal)
+        agrees = _accepts(Judge(self._judge.by_interpreter().run, Limits()), literal)
         if agrees and self._run.recorded is not None:
             return self._rounded_scales() or Finding(
                 "expected",
@@ -127,9 +138,18 @@ class Diagnosis:
                 "so the network amplifies rounding errors on these inputs",
                 hint="check it with real inputs and weights, or set a tolerance with --min-snr",
             )
+        if self._at_source_sizes and not points:
+            return self._in_sizes(literal)
         if fault and fault.site.op in _LOOPS:
             return _at(fault, "lowering", "its lowering or a rounding error is to blame", _IN_LOOP)
         return _at(fault, "lowering", "the lowering is to blame", _REPORT)
+
+    def _in_sizes(self, literal: Model) -> Finding:
+        if all(_accepts(judge, literal) for judge in self._at_source_sizes):
+            message = "a dynamic dimension is to blame: these inputs pass at the source's sizes"
+            return Finding("lowering", message, hint=f"keep the source's sizes; {_REPORT}")
+        message = "values can only be traced at the source's sizes, which this model does not take"
+        return Finding("unknown", message, hint="check the source without --input-shape")
 
     def _rounded_scales(self) -> Finding | None:
         """Blame a scale that Relay's text has rounded, if that can make such a difference."""
@@ -145,13 +165,6 @@ class Diagnosis:
             "convert the module's JSON (tvm.ir.save_json) if you have it, or allow for the "
             "difference with --min-snr or --atol",
         )
-
-    def _agrees_with_interpreter(self, model: Model) -> bool:
-        judge = Judge(self._judge.by_interpreter().run, Limits()).with_ties_of(model)
-        try:
-            return judge.accepts(model.run(self._run.feeds, model.outputs), FP32)
-        except SourceError:
-            return False
 
     def _in_file(self, conversions: tuple[Model, Model] | None) -> Finding:
         points = self._trace(self._model, isolated=True)
@@ -212,6 +225,14 @@ class Diagnosis:
             if precision.name == INT8.name
             else "convert with --precision fp32",
         )
+
+
+def _accepts(judge: Judge, model: Model, provider: Provider = "cpu") -> bool:
+    try:
+        outputs = model.run(judge.run.feeds, model.outputs, provider)
+    except SourceError:
+        return False
+    return judge.with_ties_of(model, provider).accepts(outputs, model.precision)
 
 
 def _at(point: TracedValue | None, blame: Blame, message: str, hint: str) -> Finding:

@@ -12,11 +12,14 @@ import relay2onnx.lower
 from ir2onnx.parity.diagnosis import divergence as tracing
 from ir2onnx.sessions import providers
 from ir2onnx.sessions.runner import Runner
+from ir2onnx.sources import dynamic_dims
 from onnxgen import pipeline
 from onnxgen.building.builder import Builder
+from onnxgen.dynamic_shapes.driver import make_dynamic
 from onnxgen.ir.graph import Value
 from onnxgen.rewriting.rules import rule
 from tests.support.front import invoke, saved
+from tests.support.graphs import normal
 from tests.support.parity import line_of, mil, relay
 
 RANDOM = np.random.default_rng(0)
@@ -321,3 +324,41 @@ def test_a_nan_of_the_model_alone_is_placed():
     (warning,) = result.document["warnings"]
     assert (result.status, warning["line"]) == (1, 4)
     assert "first value of the model to hold a NaN" in warning["message"]
+
+
+@pytest.mark.parametrize(
+    ("batch", "flags", "blame"),
+    [
+        (1, {}, "precision"),
+        (3, {"free": "batch"}, "precision"),
+        (3, {"input_shape": {"x": [3, 64]}}, "unknown"),
+    ],
+)
+def test_amplified_rounding_is_not_blamed_on_the_lowering_at_any_size(batch, flags, blame):
+    """Each sine of nine times its operand magnifies an error, until nothing is left."""
+    calls = ["multiply(%x, 9f)"]
+    for index in range(0, 40, 2):
+        calls += [f"sin(%{index})", f"multiply(%{index + 1}, 9f)"]
+    source = saved("chaos.relay", relay("%x: Tensor[(1, 64), float32]", *calls))
+    report = ir2onnx.verify(source, inputs={"x": normal(batch, 64)}, **flags)
+    assert report.to_dict()["divergence"]["blame"] == blame
+    assert "a bug" not in str(report)
+
+
+def test_a_wrong_lowering_is_placed_at_another_batch_size(monkeypatch):
+    misdefine(monkeypatch, "relay", "tanh")
+    source = saved("m.relay", relay("%x: Tensor[(1, 4), float32]", "tanh(%x)", "negative(%0)"))
+    report = ir2onnx.verify(source, inputs={"x": normal(3, 4)}, free="batch")
+    found = report.to_dict()["divergence"]
+    assert (found["blame"], found["line"]) == ("lowering", 2)
+
+
+def test_a_fault_that_only_other_sizes_show_is_blamed_on_them(monkeypatch):
+    def mixing_rows(b, *arguments):
+        outputs, sizes = make_dynamic(b, *arguments)
+        return {name: b.CumSum(value, np.int64(0)) for name, value in outputs.items()}, sizes
+
+    monkeypatch.setattr(dynamic_dims, "make_dynamic", mixing_rows)
+    source = saved("m.relay", relay("%x: Tensor[(1, 4), float32]", "tanh(%x)"))
+    report = ir2onnx.verify(source, inputs={"x": normal(3, 4)}, free="batch")
+    assert "a dynamic dimension is to blame" in report.to_dict()["divergence"]["message"]

@@ -109,9 +109,9 @@ class Judge:
     ) -> Comparison:
         """Check the parts of an output too, and excuse what rounding alone explains."""
         got, want, exact = output.got, output.want, output.exact
-        parts = weak_parts(got, want, precision.floor_snr, got if exact is None else exact)
+        parts = weak_parts(got, want, precision.part_snr, got if exact is None else exact)
         if exact is None:
-            damage = parts[0].describe(precision.floor_snr) if parts else None
+            damage = parts[0].describe(precision.part_snr) if parts else None
             return replace(found, problem=found.problem or damage)
         if not found.problem and (factor := _gain_problem(got, want, exact)):
             return replace(found, problem=factor)
@@ -124,7 +124,7 @@ class Judge:
         if found.problem and not rounding.explains(output, exact):
             return found
         if damaged := rounding.unexplained(parts, output, exact):
-            return replace(found, problem=damaged[0].describe(precision.floor_snr))
+            return replace(found, problem=damaged[0].describe(precision.part_snr))
         return excused
 
     def _differs_by_ties(self, output: Output, exact: Array, precision: Precision) -> bool:
@@ -179,9 +179,8 @@ def recorded_precision(run: Run) -> Precision:
 
     A source that computes in fp16 was probably recorded so, unless the values say otherwise.
     """
-    program = run.source.program
-    types = [port.dtype for port in program.interface.inputs]
-    types += [stored.weight.dtype for stored in program.stored_weights()]
+    types = [port.dtype for port in run.source.interface.inputs]
+    types += [stored.weight.dtype for stored in run.source.program.stored_weights()]
     has_half = np.dtype(np.float16) in types
     if run.exact is None:
         return FP16 if has_half else FP32

@@ -2,7 +2,8 @@
 
 The SNR of a whole tensor is ruled by its largest values. A detector puts boxes of hundreds of
 pixels and scores below 1 into one tensor, which still measures 49 dB with every score zeroed.
-So the tensor is also cut along each axis, and each part of small values gets its own SNR.
+Likewise, one class of a thousand or one layer of a cache is lost among the others. So the tensor is
+also cut along each axis, and each part gets its own SNR.
 """
 
 from __future__ import annotations
@@ -16,13 +17,13 @@ import numpy as np
 from ir2onnx.parity.metrics import distance, magnitudes, snr_text, typical_magnitude
 from irsource.arrays import Array
 
-# The SNR of the whole speaks for every part whose values are not this many times smaller.
-_SMALL = 2
 # With fewer values than this, a part may be near zero by chance, and its SNR says little.
 _LEAST_VALUES = 16
 # Slices that are too small to stand alone are grouped where their scales differ by this factor,
 # provided that the group holds at least this share of them.
 _SCALE_GAP, _LEAST_SHARE = 8, 1 / 16
+# An axis may be a flattened table, with rows of up to this many columns.
+_MOST_COLUMNS = 128
 # Errors below this share of the typical value never count. Kernels such as Sigmoid have an absolute
 # error of about 1e-7, so the typical value is taken to be at least a quarter.
 _NEGLIGIBLE, _LEAST_TYPICAL = 2.0**-20, 0.25
@@ -66,7 +67,7 @@ class Parts:
 def weak_parts(
     got: Array, want: Array, min_snr: float, witness: Array | None = None
 ) -> list[Parts]:
-    """Return the cuts that give a small part whose SNR is below `min_snr`, the worst first.
+    """Return the cuts that give a part whose SNR is below `min_snr`, the worst first.
 
     If `want` is a recording, it may be the side that was zeroed. A `witness` of the same output
     then tells the scale.
@@ -101,10 +102,7 @@ def _along(axis: int, signal: Array, error: Array, min_snr: float) -> Iterator[P
         with np.errstate(all="ignore"):
             snrs = 10 * np.log10(part_signal / np.bincount(labels, slice_error))
         # A part that should be all zeros has no scale of its own.
-        has_scale = part_signal > 0
-        widths = np.bincount(labels)
-        is_small = _SMALL**2 * part_signal * widths[has_scale].sum() < part_signal.sum() * widths
-        is_weak = has_scale & is_small & (snrs < min_snr)
+        is_weak = (part_signal > 0) & (snrs < min_snr)
         if is_weak.any():
             yield Parts(axis, labels, snrs, is_weak)
 
@@ -115,6 +113,9 @@ def _groupings(energies: Array, slice_size: int) -> Iterator[Array]:
     if count >= 2 * width:  # Neighbours, with the remainder in the last part.
         yield np.minimum(np.arange(count) // width, count // width - 1)
     if width > 1:
+        for columns in range(2, min(count // width, _MOST_COLUMNS) + 1):
+            if count % columns == 0:
+                yield np.tile(np.arange(columns), count // columns)
         ordered = np.sort(energies[energies > 0])
         cuts = np.flatnonzero(ordered[1:] > _SCALE_GAP**2 * ordered[:-1])
         cuts = cuts[np.diff(cuts, prepend=-1) >= _LEAST_SHARE * count]

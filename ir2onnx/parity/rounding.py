@@ -151,7 +151,7 @@ class PerturbedRuns:
     def _is_near(self, cut: Parts, got: Array, want: Array) -> Array:
         error = cut.norms(distance(got, want).reshape(got.shape))
         signal = cut.norms(magnitudes(want).reshape(got.shape))
-        return np.asarray(error * 10 ** (self._precision.floor_snr / 20) <= signal)
+        return np.asarray(error * 10 ** (self._precision.part_snr / 20) <= signal)
 
     def _is_as_noisy(self, got: Array, want: Array, other: Array, exact: Array) -> bool:
         if snr(got, want) < self._precision.floor_snr:

@@ -23,9 +23,9 @@ class Precision:
     """The default tolerances for one kind of arithmetic.
 
     `noise` is the relative error that one operator may add, and `min_snr` what an output needs.
-    Below `floor_snr`, rounding excuses no whole output, and a part of one is suspect. Below
-    `operator_snr`, a single operator is at fault. `quantized_outputs` are those that an integer
-    kernel has rounded, which may be off by 1. `output_snr` replaces `min_snr` for some outputs.
+    Below `floor_snr`, rounding excuses no whole output. Below `operator_snr`, a single operator is
+    at fault. `quantized_outputs` are those that an integer kernel has rounded, which may be off
+    by 1. `output_snr` replaces `min_snr` for some outputs.
     """
 
     name: str
@@ -35,6 +35,11 @@ class Precision:
     operator_snr: float
     quantized_outputs: frozenset[str] = frozenset()
     output_snr: frozenset[tuple[str, float]] = frozenset()
+
+    @property
+    def part_snr(self) -> float:
+        """The SNR below which a part of an output is suspect."""
+        return 50 if self.min_snr is None else self.min_snr - 10
 
 
 FP32 = Precision("fp32", noise=2.0**-21, min_snr=None, floor_snr=20, operator_snr=80)
@@ -107,7 +112,7 @@ def agrees(
     return (
         got.shape == want.shape
         and not default_tolerance(name, got, want, precision).problem(got, want)
-        and not weak_parts(got, want, precision.floor_snr, witness)
+        and not weak_parts(got, want, precision.part_snr, witness)
     )
 
 

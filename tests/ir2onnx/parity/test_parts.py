@@ -7,6 +7,7 @@ from onnx import helper, numpy_helper
 
 import ir2onnx
 from ir2onnx.parity.parts import weak_parts
+from ir2onnx.parity.tolerances import FP32, agrees
 from tests.support.front import saved
 from tests.support.graphs import normal
 from tests.support.parity import relay
@@ -62,6 +63,12 @@ def test_damaged_scores_in_a_recording(layout, rows, damage, flags):
     assert report.ok == (damage == "none")
 
 
+@pytest.mark.parametrize(("factor", "passes"), [(0.999, True), (0.99, False)])
+def test_scores_in_fp32_are_judged_more_finely_than_their_boxes(factor, passes):
+    want = np.float32(recording(50)[:, :5])
+    assert agrees("y", want * np.float32([1, 1, 1, 1, factor]), want, FP32) == passes
+
+
 @pytest.mark.parametrize("flags", PRECISIONS)
 def test_one_zeroed_class_in_a_model(flags):
     arguments = detector("last axis", 50)
@@ -98,10 +105,13 @@ def test_parts_that_are_weak_by_nature_pass(last, flags):
         ([310, 20, 95, 400, 0.9], [4]),
         ([[310, 20, 95, 400, 0.9], [0, 0, 0, 0, 0]], (0, [4])),
         ([310, 20, 95, 400, 0.9] * 30, slice(4, None, 5)),
+        (RANDOM.uniform(0, [640, 640, 640, 640, 1], (999, 5)).ravel(), slice(4, None, 5)),
+        (RANDOM.uniform(0, [640, 640, 1] * 17, (99, 51)).ravel(), slice(2, None, 51)),
+        (RANDOM.uniform(0, 1, (50, 1000)), (..., 7)),
         ([*RANDOM.uniform(0, 640, 400), *RANDOM.uniform(0, 1, 100)], slice(400, None)),
     ],
 )
-def test_scores_are_found_in_small_and_flat_outputs(want, is_score):
+def test_scores_are_found_in_small_flat_and_wide_outputs(want, is_score):
     want = np.float32(want)
     got = want * 1.001
     assert not weak_parts(got, want, 25)

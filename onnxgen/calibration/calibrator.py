@@ -5,8 +5,9 @@ from __future__ import annotations
 import math
 import statistics
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -20,6 +21,7 @@ from onnxgen.ir import dims as d
 from onnxgen.ir.graph import Value
 from onnxgen.passes.precision.groups import LayerGroup, layer_names, multiplications
 from onnxgen.passes.precision.statistics import Statistic
+from onnxgen.passes.static_int8.planning import stranded_layers
 from onnxgen.pipeline import Compilation
 
 # The values that one run may return. More are observed in further passes over the samples.
@@ -33,6 +35,8 @@ MOST_TRIAL_SAMPLES = 8
 USUAL_SIZE = 16
 # The ratios are kept within this many decibels, so that they are finite.
 MOST_DECIBELS = 200
+# Even without a budget, layers stay in float until each output reaches this many.
+LEAST_DECIBELS = 20
 
 
 @dataclass(frozen=True)
@@ -95,10 +99,16 @@ class Calibrator:
         groups = sorted(groups, key=lambda group: places[group.nodes[0]])
         budget = self._c.options.min_snr
         if budget is None:
-            kept = self._search(groups).outliers() if groups else []
-            reached = self._measure(groups, kept, self._held_out, "checking the accuracy")
+            kept, reached = self._drop_outliers(groups)
         else:
-            kept, reached = self._meet_budget(groups, budget)
+            kept, reached = self._meet_budget(groups, budget, partial(self._search, groups))
+            name, noise = max(reached.noise.items(), key=lambda item: item[1])
+            if noise > _noise_at(budget):
+                raise SourceError(
+                    f"--min-snr {budget:g} cannot be met: `{name}` reaches {_decibels(noise)} dB "
+                    "with every layer in float that can be",
+                    hint="ask for less, or leave out --quantize and --precision fp16",
+                )
         for index in kept:
             for node in groups[index].nodes:
                 node.stays_float = True
@@ -117,26 +127,41 @@ class Calibrator:
             round(speedup, 2) if self._c.quantizes else None,
         )
 
+    def _drop_outliers(self, groups: Sequence[LayerGroup]) -> tuple[list[int], _Measurement]:
+        """Leave the worst groups in float, and more only if the model would be of no use."""
+        if not groups:
+            return [], self._measure(groups, [], self._held_out, "checking the accuracy")
+        search = self._search(groups)
+        return self._meet_budget(groups, LEAST_DECIBELS, lambda: search, search.outliers())
+
     def _meet_budget(
-        self, groups: Sequence[LayerGroup], budget: float
+        self,
+        groups: Sequence[LayerGroup],
+        budget: float,
+        search: Callable[[], Search],
+        outliers: Sequence[int] = (),
     ) -> tuple[list[int], _Measurement]:
-        """Leave ever more groups in float, the noisiest for their work first, until it is met."""
-        allowed = 10 ** (-max(budget, -MOST_DECIBELS) / 10)
-        kept: list[int] = []
+        """Leave ever more groups in float, the noisiest for their work first, until it is met.
+
+        It stops with all of them in float if even that falls short.
+        """
+        allowed = _noise_at(budget)
+        noisy: list[int] = []
         ranked: list[tuple[int, float]] | None = None
         while True:
+            kept = self._with_stranded(groups, [*outliers, *noisy])
             reached = self._measure(groups, kept, self._held_out, "checking the accuracy")
-            name, noise = max(reached.noise.items(), key=lambda item: item[1])
-            if noise <= allowed:
+            noise = max(reached.noise.values())
+            if noise <= allowed or len(kept) == len(groups):
                 return kept, reached
-            if len(kept) == len(groups):
-                raise SourceError(
-                    f"--min-snr {budget:g} cannot be met: `{name}` reaches {_decibels(noise)} dB "
-                    "with every layer in float that can be",
-                    hint="ask for less, or leave out --quantize and --precision fp16",
-                )
-            ranked = ranked or self._search(groups).ranked(resolution=allowed / noise / 8)
-            kept += _next_to_keep(ranked[len(kept) :], allowed / noise)
+            ranked = ranked or search().ranked(resolution=allowed / noise / 8)
+            noisy += _next_to_keep(ranked[len(noisy) :], allowed / noise)
+
+    def _with_stranded(self, groups: Sequence[LayerGroup], kept: Sequence[int]) -> list[int]:
+        """`kept`, and the groups that would be slower in int8 between float neighbours."""
+        in_float = {node for index in kept for node in groups[index].nodes}
+        stranded = stranded_layers(self._c.b.main, in_float)
+        return [*kept, *(index for index, group in enumerate(groups) if group.nodes[0] in stranded)]
 
     def _search(self, groups: Sequence[LayerGroup]) -> Search:
         works = [self._size(group.work) for group in groups]
@@ -234,6 +259,10 @@ def _powers(got: Array, expected: Array) -> tuple[float, float]:
         return signal, signal
     error = float(np.square(got[finite] - wanted).sum())
     return signal, error if math.isfinite(error) else math.inf
+
+
+def _noise_at(decibels: float) -> float:
+    return float(10 ** (-decibels / 10))
 
 
 def _decibels(noise: float) -> float:

@@ -20,7 +20,7 @@ from onnxgen.passes.integer.products import kernel_operands
 from onnxgen.passes.integer.stage import FUSION, Selected
 from onnxgen.passes.integer.weights import Kernel
 from onnxgen.passes.static_int8.grids import Grid, closing_point
-from onnxgen.passes.static_int8.planning import Fitted
+from onnxgen.passes.static_int8.planning import Fitted, integer_layers
 from onnxgen.passes.static_int8.regions import (
     GLOBAL_POOLS,
     KERNELS,
@@ -42,7 +42,7 @@ def lower_calibrated(rewriter: Rewriter) -> Selected:
     """Lower the layers that do not stay in float, and the nodes between them."""
     graph = rewriter.b.main
     fitted = {n: n.calibration for n in graph.nodes if isinstance(n.calibration, Fitted)}
-    layers = {node for node in fitted if node.op in LAYERS and not node.stays_float}
+    layers = integer_layers(graph)
     if not fitted:
         return Selected()
     before = stored_bytes(graph)

@@ -2,14 +2,21 @@
 
 from __future__ import annotations
 
+from collections.abc import Container
 from dataclasses import dataclass
 
-from onnxgen.ir.graph import Graph
+from onnxgen.ir.graph import Graph, Node
 from onnxgen.passes.precision.groups import LayerGroup
 from onnxgen.passes.precision.statistics import Extremes, Observe
 from onnxgen.passes.static_int8.fitting import FittedWeights, Windows, fitted_weights
 from onnxgen.passes.static_int8.grids import Grid, grid_of, range_source
-from onnxgen.passes.static_int8.regions import data_of, integer_nodes, paying_layers
+from onnxgen.passes.static_int8.regions import (
+    LAYERS,
+    data_of,
+    integer_nodes,
+    paying_layers,
+    still_paying,
+)
 
 
 @dataclass(frozen=True)
@@ -41,3 +48,15 @@ def plan_convolutions(graph: Graph, observe: Observe) -> list[LayerGroup]:
             node.calibration = Fitted(grids[:-1], grids[-1], weights)
             groups.append(LayerGroup.of([node]))
     return groups
+
+
+def integer_layers(graph: Graph) -> set[Node]:
+    """The calibrated layers that have not been left in float."""
+    fitted = (node for node in graph.nodes if isinstance(node.calibration, Fitted))
+    return {node for node in fitted if node.op in LAYERS and not node.stays_float}
+
+
+def stranded_layers(graph: Graph, in_float: Container[Node]) -> set[Node]:
+    """The layers that would no longer pay for their conversions, with these others in float."""
+    layers = {node for node in integer_layers(graph) if node not in in_float}
+    return layers.difference(still_paying(graph, layers))

@@ -121,9 +121,15 @@ def paying_layers(graph: Graph) -> list[Node]:
         for node in graph.nodes
         if node.alive and _is_layer(node) and _saving(node) > -2 * CONVERSION_COST
     }
-    paying = {node for run in _runs(integer_nodes(graph, candidates)) if _pays(run) for node in run}
-    layers = [node for node in graph.nodes if node in candidates and node in paying]
+    layers = still_paying(graph, candidates)
     return layers if _work(layers) >= LEAST_SHARE * _work(list(graph.walk())) else []
+
+
+def still_paying(graph: Graph, layers: Collection[Node]) -> list[Node]:
+    """Those of `layers` whose runs pay if every other layer is in float, in order."""
+    runs = filter(_pays, _runs(integer_nodes(graph, layers)))
+    paying = {node for run in runs for node in run}
+    return [node for node in graph.nodes if node in layers and node in paying]
 
 
 def _runs(nodes: Sequence[Node]) -> Iterator[set[Node]]:

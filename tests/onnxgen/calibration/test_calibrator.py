@@ -39,6 +39,21 @@ def test_a_layer_that_costs_far_more_than_it_saves_stays_in_float():
     assert snr(model(X), EXPECTED) > 25
 
 
+def test_noise_from_many_layers_is_cut_to_a_useful_level_without_a_budget(monkeypatch):
+    """No layer of this chain stands out, and together they give less than this floor."""
+
+    def even_chain(b, x):
+        for matrix in ORTHOGONAL:
+            x = b.Neg(b.MatMul(x, -matrix))
+        return x
+
+    assert calibrated(even_chain).ops["MatMulInteger"] == 12
+    monkeypatch.setattr(calibrator, "LEAST_DECIBELS", 31)
+    model = calibrated(even_chain)
+    assert 0 < model.ops["MatMulInteger"] < 12
+    assert snr(model(X), EXPECTED) > 30
+
+
 @pytest.mark.parametrize(("budget", "fewest", "most"), [(3, 12, 12), (31, 2, 8), (70, 0, 0)])
 def test_a_budget_is_met_with_few_layers_in_float(budget, fewest, most):
     model = calibrated(min_snr=budget)
@@ -65,7 +80,13 @@ def test_the_held_out_samples_are_not_fitted_on():
     fitted = samples(16, 128, count=4, change=with_outliers)
     changed = [fitted[0], {"x0": X}, fitted[2], {"x0": -X}]
     first, second = (
-        build(lambda b, x: b.MatMul(x, weight(128, 128)), X, quantize="int8", calibrate=each)
+        build(
+            lambda b, x: b.MatMul(x, weight(128, 128)),
+            X,
+            quantize="int8",
+            calibrate=each,
+            min_snr=1,
+        )
         for each in (fitted, changed)
     )
     np.testing.assert_array_equal(first(X), second(X))

@@ -52,3 +52,16 @@ def test_a_layer_with_a_weight_that_is_not_finite_stays_in_float(bad):
         return b.slice(b.Tanh(b.Conv(x, weight, pads=[1] * 4)), 1, 1)
 
     assert not kernels(calibrated(graph, optimize=False))["QLinearConv"]
+
+
+def test_a_layer_that_a_budget_strands_between_float_layers_joins_them():
+    """One channel of the wide layer's result is so large that the others round to zero."""
+    gains = np.where(np.arange(CHANNELS) == 0, 300, 1).astype(np.float32).reshape(-1, 1, 1)
+
+    def graph(b, x):
+        x = b.Mul(conv(b, b.Relu(conv(b, x, group=CHANNELS))), gains)
+        return b.Div(b.Abs(x), gains)
+
+    assert kernels(calibrated(graph, floor=-3))["QLinearConv"] == 2
+    model = calibrated(graph, min_snr=20, floor=100)
+    assert model.compiled.accuracy.reduced_layers == 0

@@ -14,10 +14,11 @@ from onnxgen.building.builder import Builder
 from onnxgen.ir.dims import product
 from onnxgen.ir.dtypes import F32
 from onnxgen.ir.graph import Node, Value
+from onnxgen.recipes.control_flow import branch
 from onnxgen.rewriting.rules import rule
 from onnxgen.semantics.accessors import reduced_axes
 
-# Up to this many addends the fused kernels are kept, since a norm in stages takes 3 times as long.
+# Up to this many addends the fused kernels are kept, which are more than twice as fast.
 _LONGEST = 1 << 16
 # What combines the results of the first stage.
 _SECOND_STAGE = {
@@ -62,23 +63,45 @@ def reduce_in_stages(b: Builder, node: Node) -> Value | None:
     return b.reshape(_in_stages(b, "ReduceMean" if is_pool else node.op, x, axes), node.output.dims)
 
 
-def _centred_and_deviation(b: Builder, node: Node, axes: Sequence[int]) -> tuple[Value, Value]:
-    centred = b.Sub(node[0], _in_stages(b, "ReduceMean", node[0], axes))
-    variance = _in_stages(b, "ReduceMean", b.Mul(centred, centred), axes)
-    return centred, b.Sqrt(b.Add(variance, node.attrs.get("epsilon", 1e-5)))
+def _moments(b: Builder, x: Value, axes: Sequence[int]) -> tuple[Value, Value, Value]:
+    """The mean of `x`, its deviations from that, and its variance."""
+    mean = _in_stages(b, "ReduceMean", x, axes)
+    centred = b.Sub(x, mean)
+    return mean, centred, _in_stages(b, "ReduceMean", b.Mul(centred, centred), axes)
+
+
+def _instance_norm_in_stages(b: Builder, node: Node) -> Value:
+    x, scale, offset = node.operands
+    mean, centred, variance = _moments(b, x, range(2, x.rank))
+    if x.dims[0] == 1:  # A batch norm scales and shifts in one pass.
+        statistics = (b.reshape(value, [x.dims[1]]) for value in (mean, variance))
+        return b.BatchNormalization(x, scale, offset, *statistics, epsilon=_epsilon(node))
+    scale, offset = (b.unsqueeze(value, range(1, x.rank - 1)) for value in (scale, offset))
+    gain = b.Div(scale, b.Sqrt(b.Add(variance, _epsilon(node))))
+    return b.refine(b.Add(b.Mul(centred, gain), offset), x.dims)
+
+
+def _epsilon(norm: Node) -> float:
+    return float(norm.attrs.get("epsilon", 1e-5))
 
 
 @rule("InstanceNormalization")
 def decompose_large_instance_norm(b: Builder, node: Node) -> Value | None:
-    """Decompose an instance norm of large planes, or of pictures whose size is dynamic."""
+    """Decompose an instance norm of large planes. For a dynamic picture, decide at run time."""
     x, scale, offset = node.operands
-    axes = range(2, x.rank)
-    is_dynamic_picture = x.rank > 3 and not isinstance(product(x.dims[2:]), int)
-    if not (_is_long(x, axes) or (is_dynamic_picture and x.dtype == F32)):
+    if _is_long(x, range(2, x.rank)):
+        return _instance_norm_in_stages(b, node)
+    area = product(x.dims[2:])
+    if x.dtype != F32 or x.rank < 4 or isinstance(area, int):
         return None
-    centred, deviation = _centred_and_deviation(b, node, axes)
-    scale, offset = (b.unsqueeze(value, range(1, x.rank - 1)) for value in (scale, offset))
-    return b.refine(b.Add(b.Mul(centred, b.Div(scale, deviation)), offset), x.dims)
+
+    def fused() -> list[Value]:
+        planes = b.reshape(x, [*x.dims[:2], area])  # At rank 3, this rule leaves it alone.
+        return [b.reshape(b.InstanceNormalization(planes, scale, offset, **node.attrs), x.dims)]
+
+    is_large = b.Greater(b.sizes([area]), _LONGEST)
+    (y,) = branch(b, is_large, lambda: [_instance_norm_in_stages(b, node)], fused)
+    return b.refine(y, x.dims)
 
 
 @rule("LayerNormalization")
@@ -88,7 +111,8 @@ def decompose_large_layer_norm(b: Builder, node: Node) -> Value | None:
     axes = range(x.axis(node.attrs.get("axis", -1)), x.rank)
     if not _is_long(x, axes):
         return None
-    y = b.Mul(b.Div(*_centred_and_deviation(b, node, axes)), node[1])
+    _, centred, variance = _moments(b, x, axes)
+    y = b.Mul(b.Div(centred, b.Sqrt(b.Add(variance, _epsilon(node)))), node[1])
     return b.Add(y, node[2]) if node.optional(2) else y
 
 

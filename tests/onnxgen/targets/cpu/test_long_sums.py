@@ -30,6 +30,7 @@ def instance_norm(b, x):
         ((720, 720), {"target": "cpu"}),
         ((720, 720), {"optimize": False}),
         ((720, 600), {"flexible": (720, 600)}),
+        ((50, 60), {"flexible": (50, 60)}),
         ((500_000,), {}),
     ],
 )
@@ -38,6 +39,13 @@ def test_a_large_instance_norm_is_accurate(sizes, options):
     scale, offset = (array.reshape(2, *[1] * len(sizes)) for array in (SCALE, OFFSET))
     expected = standardized(x, tuple(range(2, x.ndim))) * scale + offset
     np.testing.assert_allclose(build(instance_norm, x, **options)(x), expected, atol=2e-4)
+
+
+@pytest.mark.parametrize("flexible", [(), (3,)])
+def test_each_picture_of_a_batch_has_its_own_statistics(flexible):
+    x = np.concatenate([picture(300, 300) * gain for gain in (1, 2, -1)])
+    expected = standardized(x, (2, 3)) * SCALE[:, None, None] + OFFSET[:, None, None]
+    np.testing.assert_allclose(build(instance_norm, x, flexible=flexible)(x), expected, atol=2e-4)
 
 
 @pytest.mark.parametrize(

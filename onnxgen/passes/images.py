@@ -13,6 +13,7 @@ from onnxgen.ir.graph import Node, Value
 from onnxgen.passes.convolution import is_pointwise
 from onnxgen.rewriting.rules import rule
 from onnxgen.semantics.accessors import conv_attributes, reduced_axes
+from onnxgen.semantics.axes import axis_map
 from onnxgen.semantics.evaluation import small_contents
 
 LARGEST_SELECTION = 4096
@@ -61,9 +62,10 @@ def mix_channels_before_enlarging(b: Builder, node: Node) -> Value | None:
     ):
         return None
     small, large, attrs = resize[0], node[0], resize.attrs
-    if small.dims[:2] != large.dims[:2] or not at_most(2 * small.size, large.size):
+    axes_of_resize = axis_map(resize)
+    if axes_of_resize is None or not axes_of_resize.is_parallel(1):
         return None
-    if _fills_outside(resize) or attrs.get("antialias"):
+    if attrs.get("antialias") or not at_most(2 * small.size, large.size):
         return None
     if not at_most(sum(user.output.dims[1] for user in large.users), large.dims[1]):
         return None

@@ -145,6 +145,16 @@ def test_only_a_convolution_that_saves_work_moves_above_an_interpolation(change)
     assert fires_and_agrees(images.mix_channels_before_enlarging, graph, **change) == (not change)
 
 
+@near_misses({"channel_scale": 1.2})
+def test_a_convolution_stays_below_a_resize_that_shifts_its_channels(change):
+    def graph(b, channel_scale=1):
+        scales = np.float32([1, channel_scale, 2, 2])
+        large = b.Resize(b.example(1, 4, 4, 4), None, scales)
+        return b.Conv(large, b.parameter(3, 4, 1, 1))
+
+    assert fires_and_agrees(images.mix_channels_before_enlarging, graph, **change) == (not change)
+
+
 @near_misses({"dtype": F16}, {"crops": True}, {"scales": (1, 1, 0.5, 0.5)})
 def test_a_sum_moves_above_an_enlargement_in_fp32(change):
     def graph(b, dtype=F32, **resize):

@@ -69,7 +69,8 @@ def replace_attention(
         if factor is None or factor.dims[-1] != 1 or factor.dtype != dtype:
             return Declined("a tensor multiplies the scores that cannot scale the queries instead")
         query = b.op(gain.op, query, factor)
-    masks = _combine_masks(b, match, heads, query)
+    combine = _combine_wide_masks if _has_wide_masks(match, query) else _combine_masks
+    masks = combine(b, match, heads, query)
     if isinstance(masks, Declined):
         return masks
     bias, has_keys = masks
@@ -213,6 +214,30 @@ def _combine_masks(
     if known is not None and known.astype(BOOL).any(axis=-1).all():
         return bias, None
     return bias, b.cast(_any_in_row(b, kept), query.dtype)
+
+
+def _has_wide_masks(match: Match, query: Value) -> bool:
+    """Whether there are several masks, and fp16 queries cannot tell their levels apart."""
+    lowest = float(np.finfo(F16).min)
+    is_wide = any(
+        mask.value.dtype != F16 if isinstance(mask, Bias) else -math.inf < mask.number < lowest
+        for mask in match.masks
+    )
+    return query.dtype == F16 and is_wide and len(match.masks) > 1 and not match.zeroed
+
+
+def _combine_wide_masks(
+    b: Builder, match: Match, heads: _Heads, query: Value
+) -> tuple[Value | None, Value | None] | Declined:
+    """Combine the masks in fp32, and raise the highest of each row to 0 before narrowing them."""
+    masks = _combine_masks(b, match, heads, b.cast(query, F32))
+    if isinstance(masks, Declined) or masks[0] is None:
+        return masks
+    bias, has_keys = masks[0], masks[1]
+    peak = b.Max(b.reduce("ReduceMax", bias, [-1]), float(np.finfo(F32).min))
+    keeps_scores = b.cast(b.Greater(peak, BLURRING), F32)
+    has_keys = b.Mul(has_keys, keeps_scores) if has_keys else keeps_scores
+    return _in_type_of(b, b.Sub(bias, peak), query)[0], b.cast(has_keys, F16)
 
 
 def _any_in_row(b: Builder, flags: Value) -> Value:

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from onnxgen.ir.dtypes import F32
+from onnxgen.ir.dtypes import F16, F32
 from onnxgen.passes.attention import masks
 from tests.support.attention import (
     BATCH,
@@ -227,6 +227,32 @@ def test_a_row_that_two_masks_hide_together(added, fill, fuses, is_filled_first,
     want = attend(Q, K, V, lambda s: masked(s, (1 - UNPADDED) * added, np.add, np.where))
     # Beside 1e4, fp32 rounds a score to steps of 1e-3.
     np.testing.assert_allclose(model(Q, K, V, UNPADDED), want, atol=3e-3)
+
+
+@pytest.mark.parametrize("is_filled_first", [False, True])
+@pytest.mark.parametrize(
+    ("added", "fill"), [(-1e4, LOWEST), (-1e9, LOWEST), (LOWEST, -1e13), (-1e9, -np.inf)]
+)
+def test_two_fp32_masks_keep_their_order_beside_fp16_queries(added, fill, is_filled_first):
+    def masked(scores, mask, add, where):
+        if is_filled_first:
+            return add(where(WINDOW, scores, fill), mask)
+        return where(WINDOW, add(scores, mask), fill)
+
+    def graph(b, q, k, v, unpadded):
+        mask = b.Mul(b.Sub(1.0, b.cast(unpadded, F32)), added)
+        edits = {
+            "edit": lambda scores: masked(b.cast(scores, F32), mask, b.Add, b.Where),
+            "after": lambda weights: b.cast(weights, F16),
+        }
+        return plain(b, q, k, v, **edits)
+
+    inputs = [*(x.astype(F16) for x in (Q, K, V)), UNPADDED]
+    model = build(graph, *inputs, precision="source")
+    assert kernels(model) == 1
+    mask = np.float32((1 - UNPADDED) * added)
+    want = attend(Q, K, V, lambda scores: masked(np.float32(scores), mask, np.add, np.where))
+    np.testing.assert_allclose(model(*inputs), want, atol=5e-3)
 
 
 @pytest.mark.parametrize("number", [-1e4, LOWEST])

@@ -7,9 +7,10 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Protocol
 
+from ir2onnx.formatting import shape_text
 from ir2onnx.sources.dynamic_dims import Axis, describe_size, state_inputs
 from irsource.dynamic_dims import Kind, Size
-from irsource.errors import SourceError, suggest
+from irsource.errors import Diagnostics, SourceError, suggest
 from irsource.frontend import Interface, Port
 from onnxgen.building.builder import Builder
 from onnxgen.dynamic_shapes.driver import DynamicDim, prepare, try_size
@@ -44,10 +45,13 @@ def dynamic_candidates(source: Source) -> list[dict[str, Any]]:
 
 
 def with_free_names(
-    source: Source, names: Sequence[str], shapes: Mapping[str, tuple[Size, ...]]
+    source: Source,
+    names: Sequence[str],
+    shapes: Mapping[str, tuple[Size, ...]],
+    diagnostics: Diagnostics,
 ) -> dict[str, tuple[Size, ...]]:
     """The `shapes` of `--input-shape`, with the `names` of `--free` where they change nothing."""
-    axes, merged = _axes_named(source, names), dict(shapes)
+    axes, merged = _axes_named(source, names, diagnostics), dict(shapes)
     for port in source.interface.inputs:
         pairs = zip(port.shape, shapes.get(port.name, port.shape), strict=True)
         merged[port.name] = tuple(
@@ -57,23 +61,31 @@ def with_free_names(
     return merged
 
 
-def _axes_named(source: Source, names: Sequence[str]) -> dict[Axis, str]:
+def _axes_named(source: Source, names: Sequence[str], diagnostics: Diagnostics) -> dict[Axis, str]:
     """The axes that `--free` asks for, each with its name. `length` stands for every length."""
     found, refusals = _search(source, {named_kind(name) for name in names})
     axes: dict[Axis, str] = {}
     for name in names:
         chosen = [size for size in found if name in (size.name, size.kind)]
         axes |= {axis: size.name for size in chosen for axis in size.axes}
-        if not chosen and not _is_flexible(source.interface.inputs, name):
+        if chosen:
+            continue
+        flexible = _flexible_input(source.interface.inputs, name)
+        if flexible is None:
             raise _not_found(source, name, refusals)
+        diagnostics.warn(
+            f"--free {name} changes nothing: no static size can be the {name}, and "
+            f"`{flexible.name}` is {shape_text(flexible.shape)} in the source already",
+            hint="leave it out, or name another axis with --input-shape",
+        )
     return axes
 
 
-def _is_flexible(ports: Sequence[Port], name: str) -> bool:
-    """Whether the source itself leaves open a dimension that may have this name."""
+def _flexible_input(ports: Sequence[Port], name: str) -> Port | None:
+    """An input in which the source itself leaves open a dimension that may have this name."""
     kind = named_kind(name)
-    shapes = (port.shape[:1] if kind == "batch" else port.shape[1:] for port in ports)
-    return kind is not None and any(None in shape for shape in shapes)
+    axes = slice(1) if kind == "batch" else slice(1, None)
+    return next((port for port in ports if kind and None in port.shape[axes]), None)
 
 
 def _not_found(source: Source, name: str, refusals: Refusals) -> SourceError:

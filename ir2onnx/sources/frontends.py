@@ -142,13 +142,15 @@ def _with_dynamic_dims(
     source: OpenSource, options: ReadOptions, diagnostics: Diagnostics
 ) -> OpenSource:
     shapes = {name.removeprefix("%"): shape for name, shape in options.input_shape.items()}
-    if options.bulk and all(port.is_feature for port in source.interface.inputs):
+    ports = source.interface.inputs
+    has_static_batch = any(None not in port.shape[:1] for port in ports)
+    if options.bulk and has_static_batch and all(port.is_feature for port in ports):
         options = replace(options, free=(*options.free, "batch"))
     if options.free:
         from ir2onnx.sources.dynamic_candidates import with_free_names
 
-        shapes = with_free_names(source, options.free, shapes)
-    if all(shapes.get(p.name, p.shape) == p.shape for p in source.interface.inputs):
+        shapes = with_free_names(source, options.free, shapes, diagnostics)
+    if all(shapes.get(p.name, p.shape) == p.shape for p in ports):
         return source  # The reader has fixed what was asked.
     from ir2onnx.sources.dynamic_dims import find_dynamic
 

@@ -219,9 +219,10 @@ def test_free_works_on_each_command_and_yields_to_input_shape():
     assert "already converted" in invoke("bench", "m.onnx", "--free", "batch").err
 
 
-def test_free_leaves_a_flexible_batch_alone():
+def test_free_says_that_it_leaves_a_flexible_batch_alone():
     text = "def @main(%x: Tensor[(?, 2), float32]) { add(%x, %x) }"
-    session = ir2onnx.load(saved("m.relay", text), free="batch")
+    with pytest.warns(ir2onnx.ModelWarning, match=r"changes nothing.*`x` is \[\?, 2\]"):
+        session = ir2onnx.load(saved("m.relay", text), free="batch")
     assert session(np.ones((3, 2)))["output_0"].tolist() == [[2, 2]] * 3
 
 

@@ -1,16 +1,26 @@
-"""Avoids what OpenCV 5.1 and OpenVINO 2026.5 get wrong. These rules run for `portable` only."""
+"""Avoids what OpenCV 5.1 and OpenVINO 2026.5 get wrong, for `portable` and `compat`."""
 
 from __future__ import annotations
+
+from collections.abc import Iterator
+from itertools import takewhile
 
 import numpy as np
 
 from onnxgen.analysis.affine import unflipped
 from onnxgen.analysis.ranges import fits_type
 from onnxgen.building.builder import Builder
+from onnxgen.ir.dims import at_most
 from onnxgen.ir.dtypes import I8, I32, U8
 from onnxgen.ir.graph import Node, Value
 from onnxgen.rewriting.rules import rule
 from onnxgen.semantics.accessors import pad_fill, pad_mode
+from onnxgen.semantics.operators import ELEMENTWISE
+
+# The sizes of the matrix products that OpenVINO joins into one kernel.
+_ROWS_OF_SMALL_LAYERS = range(2, 9)
+_WIDEST_SMALL_LAYER = 256
+_LONGEST_BRANCH = 32
 
 
 def _widened(b: Builder, byte: Value) -> Value:
@@ -79,7 +89,44 @@ def compute_empty_initial_values(b: Builder, node: Node) -> None:
             node.set_input(index, empty)
 
 
+@rule("Add", "Sub", "Mul", "Div")
+def join_residual_at_rank_3(b: Builder, node: Node) -> Value | None:
+    """Give a leading axis to the node that closes a residual around two small layers.
+
+    OpenVINO compiles a run of small matrix products into one kernel. It crashes if the elementwise
+    node at the end of that run also reads the elementwise result that the run starts from.
+    """
+    x, y = node.operands
+    rows = node.output.dims[0] if node.output.rank == 2 else None
+    if rows not in _ROWS_OF_SMALL_LAYERS or x.rank != 2 or y.rank != 2:
+        return None
+    if not (_closes_residual(x, y) or _closes_residual(y, x)):
+        return None
+    return b.squeeze(b.op(node.op, b.unsqueeze(x, [0]), b.unsqueeze(y, [0])), [0])
+
+
+def _closes_residual(branch: Value, shortcut: Value) -> bool:
+    """Whether `branch` comes by small layers from an elementwise result that `shortcut` reads."""
+    starts = set(takewhile(lambda node: node.op in ELEMENTWISE, _producers(shortcut)))
+    layers = 0
+    for node in _producers(branch):
+        if node in starts:
+            return layers >= 2
+        layers += node.op in ("Gemm", "MatMul") and at_most(node.output.dims[1], _WIDEST_SMALL_LAYER)
+    return False
+
+
+def _producers(x: Value) -> Iterator[Node]:
+    """The nodes that lead to a matrix, nearest first, each by its first computed operand."""
+    for _ in range(_LONGEST_BRANCH):
+        if x.node is None or x.rank != 2 or x.is_constant:
+            return
+        yield x.node
+        x = next((operand for operand in x.node.operands if not operand.is_constant), x)
+
+
 RULES = [
+    join_residual_at_rank_3,
     flip_sign_by_adding,
     wrap_before_narrowing,
     pad_signed_bytes_as_int32,

@@ -122,12 +122,18 @@ def slice_computed_parts(b: Builder, node: Node) -> Outcome:
 
 @rule("DequantizeLinear")
 def scale_each_channel(b: Builder, node: Node) -> Outcome:
-    codes, scale = node[0], node[1]
-    if not scale.rank:
+    """Decompose a DequantizeLinear with an axis, and that of the input of its layer.
+
+    ONNX Runtime would quantize a float weight beside a dequantized input, and sums could saturate.
+    """
+    codes, scale, zero = node[0], node[1], node.optional(2)
+    zero = b.cast(zero, F32) if zero else b.full(scale.dims, 0, F32)
+    weights = [user[1].node for user in node.output.users if user.op in ("Conv", "Gemm")]
+    if scale.rank:
+        scale, zero = (along(b, x, codes, node.attrs.get("axis", 1)) for x in (scale, zero))
+    elif all(made and made.op == node.op and not made[1].rank for made in weights):
         return None
-    axis, zero = node.attrs.get("axis", 1), node.optional(2) or b.full(scale.dims, 0, F32)
-    how = Quantization(along(b, scale, codes, axis), along(b, b.cast(zero, F32), codes, axis))
-    return b.Mul(how.centered(b, codes), how.scale)
+    return b.Mul(Quantization(scale, zero).centered(b, codes), scale)
 
 
 @rule("GreaterOrEqual", "LessOrEqual")

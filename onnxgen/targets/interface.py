@@ -24,8 +24,9 @@ def index_labels(ports: Ports) -> list[str]:
 
 def use_32_bits(b: Builder, ports: Ports) -> None:
     """Make float inputs and outputs fp32, and integers int32."""
-    for name in ports.output_names:
-        value = ports.output(name)
+    results = b.main.outputs
+    retype_interface(b, _in_32_bits)
+    for name, value in zip(ports.output_names, results, strict=True):
         if value.dtype.kind in "iu" and not fits_type(value, I32):
             site = value.node and value.node.site
             b.diagnostics.warn(
@@ -34,7 +35,6 @@ def use_32_bits(b: Builder, ports: Ports) -> None:
                 site.span if site else None,
                 hint="if the values can be that large, use --target portable",
             )
-    retype_interface(b, _in_32_bits)
 
 
 def _in_32_bits(dtype: DType) -> DType:

@@ -112,7 +112,9 @@ def _closes_residual(branch: Value, shortcut: Value) -> bool:
     for node in _producers(branch):
         if node in starts:
             return layers >= 2
-        layers += node.op in ("Gemm", "MatMul") and at_most(node.output.dims[1], _WIDEST_SMALL_LAYER)
+        layers += node.op in ("Gemm", "MatMul") and at_most(
+            node.output.dims[1], _WIDEST_SMALL_LAYER
+        )
     return False
 
 

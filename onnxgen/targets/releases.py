@@ -71,7 +71,7 @@ def requirement_of(model: ModelProto, oldest: Release = OLDEST) -> Requirement:
     """Find the release that a model needs. `oldest` is what its target needs in any case."""
     opset = next((entry.version for entry in model.opset_import if not entry.domain), 0)
     needs: set[tuple[Release, str | None]] = {(oldest, None), *_needs(model.graph, {})}
-    needs.add((_OPSETS.get(opset, OLDEST), _OLDEST_OPSET_FLAG))
+    needs.add((_OPSETS.get(opset, oldest), _OLDEST_OPSET_FLAG))
     floor = max(release for release, flag in needs if not flag)
     flags = sorted({flag for release, flag in needs if flag and release > floor})
     return Requirement(max(release for release, _ in needs), tuple(flags), floor)

@@ -54,7 +54,9 @@ def shown_in_browser(site):
 
         def translate_path(self, path):
             _, found, rest = path.partition("/node_modules/onnxruntime-web/dist/")
-            return str(RUNTIME / "dist" / Path(rest).name) if found else super().translate_path(path)
+            return (
+                str(RUNTIME / "dist" / Path(rest).name) if found else super().translate_path(path)
+            )
 
     with ThreadingHTTPServer(("127.0.0.1", 0), partial(Handler, directory=site)) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()

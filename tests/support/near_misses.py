@@ -81,10 +81,22 @@ def fires_and_agrees(rule, graph, **change):
     b = _built(graph, change)
     expected = _reference_outputs(b)
     has_fired = Rewriter(b).run([rule])
+    _compiled_and_checked(b, expected, precision="source")
+    return has_fired
+
+
+def agreeing_model(graph, options, **change):
+    """The graph compiled with `options`, after checking that it gives ONNX's values."""
+    b = _built(graph, change)
+    return _compiled_and_checked(b, _reference_outputs(b), **options)
+
+
+def _compiled_and_checked(b, expected, **options):
     outputs = {f"y{index}": value for index, value in enumerate(b.main.outputs)}
-    model = Model(b, outputs, precision="source")
-    found = model.session.run(None, {x.label: array for x, array in b.examples.items()})
+    feeds = {x.label: array for x, array in b.examples.items()}
+    model = Model(b, outputs, **options)
+    found = model.session.run(None, feeds)
     for got, want in zip(found, expected, strict=True):
         tolerance = TOLERANCES.get(got.dtype, 0)
         np.testing.assert_allclose(got, want, rtol=tolerance, atol=tolerance, strict=True)
-    return has_fired
+    return model

@@ -8,14 +8,17 @@ from onnxgen.targets.backend import Backend
 from onnxgen.targets.compat import legalize, qdq
 from onnxgen.targets.tiny_values import keep_small_sigmoids
 
+DEFAULT_OPSET = 13
+
 
 def backend(options: CompileOptions, int8: bool) -> Backend:
     return Backend(
-        default_opset=13,
+        default_opset=DEFAULT_OPSET,
         indexes_labels=True,
         oldest_release=(1, 15),
         lacks_fused_ops="older runtimes and other tools have no such operator",
-        keeps_layers_quantized=True,
+        # Before opset 13, DequantizeLinear has no scale for each channel.
+        keeps_layers_quantized=(options.opset or DEFAULT_OPSET) >= 13,
         has_plain_initializers=True,
         gathers_stored_rows=False,
         # Tools match a plain Sigmoid, and have kernels of their own for it.

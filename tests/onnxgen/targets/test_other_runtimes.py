@@ -8,7 +8,9 @@ from onnx.reference.op_run import OpRun
 
 from onnxgen.ir.dtypes import I8, I32, U8
 from onnxgen.recipes.control_flow import loop
+from onnxgen.targets.other_runtimes import join_residual_at_rank_3
 from tests.support.graphs import build
+from tests.support.near_misses import fires_and_agrees, near_misses
 
 BYTES = np.arange(-128, 128).astype(np.int8)
 OPTIONS = [{}, {"optimize": False}, {"opset": 17}]
@@ -110,3 +112,24 @@ def test_int64_extremes_that_fit_32_bits_need_no_wider_constant(op, reduce):
         array = numpy_helper.to_array(tensor).clip(-(2**31), 2**31 - 1)
         tensor.CopyFrom(numpy_helper.from_array(np.asarray(array), tensor.name))
     assert ReferenceEvaluator(narrowed).run(None, {"x0": x})[0].tolist() == reduce(x, 1).tolist()
+
+
+@near_misses(
+    {"rows": (9,)},
+    {"rows": (2, 4)},
+    {"hidden": 257},
+    {"layers": 1},
+    {"start": lambda b, x: b.Softmax(x)},
+    {"shortcut": lambda b, x: b.example(8, 16)},
+    {"shortcut": lambda b, x: b.parameter(16)},
+)
+def test_a_residual_around_small_layers_is_joined_at_rank_3(change):
+    def graph(
+        b, rows=(8,), hidden=48, layers=2, start=lambda b, x: b.Relu(x), shortcut=lambda b, x: x
+    ):
+        x = start(b, b.example(*rows, 16))
+        y = b.Tanh(b.MatMul(x, b.parameter(16, hidden if layers > 1 else 16)))
+        y = b.MatMul(y, b.parameter(hidden, 16)) if layers > 1 else y
+        return b.Sub(shortcut(b, x), y)
+
+    assert fires_and_agrees(join_residual_at_rank_3, graph, **change) == (not change)

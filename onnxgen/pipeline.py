@@ -183,7 +183,7 @@ def fuse_recurrent(c: Compilation) -> None:
 def select_integer_kernels(c: Compilation) -> None:
     """With --quantize int8, move what the source has quantized onto integer kernels."""
     if c.quantizes or (c.backend.keeps_layers_quantized and integer.has_layers(c.b.main)):
-        c.integers = integer.select_integer_kernels(c.rewriter)
+        c.integers = integer.select_integer_kernels(c.rewriter, float_results=c.quantizes)
     elif c.backend.runs_int8 and integer.would_gain(c.b.main):
         c.gains.add("integer_kernels")
 

@@ -182,7 +182,9 @@ class Quantizer:
         total = offset + first.offset + second.offset
         wanted: Array = total + first.scale * zeros[:, None] + second.scale * zeros
         errors = np.abs(wanted - np.clip(np.rint(wanted), 0, 255))
-        best = np.unravel_index(np.argmin(errors), errors.shape)
+        # Among those that do equally well, the operands' own zero points are taken.
+        are_others = (zeros != first.code_of(0))[:, None] | (zeros != second.code_of(0))
+        best = np.unravel_index(np.argmin(errors + 1e-4 * are_others), errors.shape)
         x, y = (
             self._dequantized(part, int(zero))
             for part, zero in zip((first, second), best, strict=True)

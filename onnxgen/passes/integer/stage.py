@@ -36,7 +36,8 @@ def _is_marked(graph: Graph) -> bool:
     return any(node.op in _MARKS for node in graph.walk())
 
 
-def select_integer_kernels(rewriter: Rewriter) -> Selected:
+def select_integer_kernels(rewriter: Rewriter, float_results: bool = True) -> Selected:
+    """Without `float_results`, a product that no quantizer follows stays as it is."""
     b = rewriter.b
     if not _is_marked(b.main):
         return Selected()
@@ -84,7 +85,7 @@ def select_integer_kernels(rewriter: Rewriter) -> Selected:
 
     rewriter.run([move_codes, dequantize_codes, quantize_by_kernel], required=True)
     left = {node for node in b.main.walk() if not node.exact_types and _is_quantized_product(node)}
-    rewriter.run([sum_in_integers], required=True)
+    rewriter.run([sum_in_integers] if float_results else [], required=True)
     merge_duplicates(b)
     changed = bool(taken) or any(node.op == "QuantizeLinear" for node in b.main.walk())
     after = _weights(b.main)

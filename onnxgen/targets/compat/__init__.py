@@ -29,6 +29,6 @@ def backend(options: CompileOptions, int8: bool) -> Backend:
             *other_runtimes.RULES,
             *legalize.RULES,
         ],
-        after_legalization=legalize.finish,
+        after_legalization=lambda rewriter: legalize.finish(rewriter, int8),
         prefers_one_file=True,
     )

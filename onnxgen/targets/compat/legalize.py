@@ -62,9 +62,11 @@ def pad_unevenly_before_pool(b: Builder, node: Node) -> Outcome:
     return b.Mul(y, b.constant(factors, x.dtype))
 
 
-def finish(rewriter: Rewriter) -> None:
+def finish(rewriter: Rewriter, int8: bool) -> None:
     """Pair the quantizers, and refuse strings."""
     qdq.pair_quantizers(rewriter)
+    if not int8:
+        rewriter.run([qdq.add_bias_separately, qdq.transpose_codes], required=True)
     graph = rewriter.b.main
     for node in [*graph.walk(), graph.sink]:
         if any(value.dtype == STRING for value in (*node.operands, *node.outputs)):

@@ -14,6 +14,7 @@ import numpy as np
 from onnxgen.building.builder import Builder
 from onnxgen.ir.dtypes import F32, U8
 from onnxgen.ir.graph import Node, Value, redirect
+from onnxgen.recipes.broadcasting import along
 from onnxgen.recipes.quantization import as_qdq
 from onnxgen.rewriting.driver import Rewriter
 from onnxgen.rewriting.rules import Outcome, Rule, rule
@@ -62,6 +63,34 @@ def clip_before_quantizing(b: Builder, node: Node) -> Outcome:
     else:
         limited = b.Clip(x, (low - zero) * scale, (high - zero) * scale)
     return b.QuantizeLinear(limited, quantizer[1], quantizer[2])
+
+
+@rule("Conv")
+def add_bias_separately(b: Builder, node: Node) -> Outcome:
+    """Move the bias of a quantized layer into an Add.
+
+    ONNX Runtime's quantizer fails on a Conv that has both a bias and a dequantized weight. Its
+    integer kernel needs the bias inside, so --quantize int8 leaves it there.
+    """
+    weight, bias = node[1].node, node.optional(2)
+    if bias is None or weight is None or weight.op != "DequantizeLinear":
+        return None
+    y = b.refine(b.Conv(node[0], node[1], **node.attrs), node.output.dims)
+    return b.Add(y, along(b, bias, y, 1))
+
+
+@rule("Gemm")
+def transpose_codes(b: Builder, node: Node) -> Outcome:
+    """Store a quantized weight as [inputs, outputs].
+
+    Tools that make a MatMul of a Gemm would put a Transpose behind the DequantizeLinear.
+    """
+    weight = node[1].node
+    if weight is None or weight.op != "DequantizeLinear" or not node.attrs.get("transB"):
+        return None
+    axis = 1 - weight[0].axis(weight.attrs.get("axis", 1)) if weight[1].rank else None
+    matrix = b.DequantizeLinear(b.swap_last_axes(weight[0]), *weight.inputs[1:], axis=axis)
+    return b.Gemm(node[0], matrix, node.optional(2), **node.attrs | {"transB": None})
 
 
 def _number(value: Value) -> float:

@@ -13,7 +13,9 @@ from tests.support.near_misses import agreeing_model, fires, near_misses
 def dequantized_layer(b, channels=2, op="Gemm"):
     codes = b.constant(np.arange(6).reshape(2, 3), U8)
     scale = np.float32([0.5, 0.25] if channels > 1 else 0.5)
-    weight = b.DequantizeLinear(codes, scale, np.full(scale.shape, 2, U8), axis=0)
+    weight = b.DequantizeLinear(
+        codes, scale, np.full(scale.shape, 2, U8), axis=0 if scale.ndim else None
+    )
     x = b.DequantizeLinear(b.example(2, 3, dtype=U8), 0.5, b.constant(3, U8))
     return b.Gemm(x, weight, transB=1) if op == "Gemm" else b.Add(x, weight)
 

@@ -1,10 +1,13 @@
 """Quantized networks, against the same arithmetic in NumPy."""
 
 import numpy as np
+import onnx
 import pytest
 from onnx import numpy_helper
+from onnxruntime.quantization import quantize_dynamic
 
 from onnxgen.ir.dtypes import F32
+from onnxgen.output.writer import write
 from tests.support.graphs import build, normal
 from tests.support.quantized import codes, dequantize, quantize
 
@@ -60,9 +63,10 @@ def converted(high=None, **options):
     return build(lambda b, x: network(InGraph(b), x, high), X, target="compat", **options)
 
 
+@pytest.mark.parametrize("quantize", [None, "int8"])
 @pytest.mark.parametrize("high", [None, 1.0])
-def test_layers_lie_between_pairs_that_agree(high):
-    model = converted(high)
+def test_layers_lie_between_pairs_that_agree(high, quantize):
+    model = converted(high, quantize=quantize)
     errors = np.abs(model(X) - network(InNumpy(), X, high)) / 0.05
     assert errors.max() < 2.01
     assert errors.mean() < 0.1
@@ -79,7 +83,7 @@ def test_layers_lie_between_pairs_that_agree(high):
             np.testing.assert_allclose(ours, theirs, rtol=1e-5)
         elif node.op_type == "Conv":
             assert stored[made[node.input[1]].input[0]].dtype.itemsize == 1
-            assert stored[node.input[2]].dtype == F32
+            assert [stored[bias].dtype for bias in node.input[2:]] == [F32] * bool(quantize)
 
 
 @pytest.mark.parametrize("options", [{}, {"quantize": "int8"}])
@@ -105,3 +109,21 @@ def test_a_layer_whose_result_stays_float_keeps_its_weight_exact():
 
     model = build(lambda b, x: graph(InGraph(b), x), X, target="compat")
     np.testing.assert_allclose(model(X), graph(InNumpy(), X), atol=1e-5)
+
+
+def test_the_runtimes_quantizer_takes_the_model(tmp_path):
+    matrix = WEIGHTS[1][:5, :, 0, 0].T
+
+    def graph(b, x):
+        n = InGraph(b)
+        rows = b.reshape(network(n, x), [-1, 8])
+        return n.rounded(b.MatMul(rows, b.constant(matrix)), 0.05, 128)
+
+    n, model = InNumpy(), build(graph, X, target="compat")
+    want = n.rounded(network(n, X).reshape(-1, 8) @ matrix, 0.05, 128)
+    assert np.abs(model(X) - want).mean() < 0.01
+    write(model.compiled, tmp_path / "m.onnx")
+    quantize_dynamic(tmp_path / "m.onnx", tmp_path / "small.onnx")
+    assert "Transpose" not in {
+        node.op_type for node in onnx.load(tmp_path / "small.onnx").graph.node
+    }

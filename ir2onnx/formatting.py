@@ -1,4 +1,4 @@
-"""How shapes, sizes and counts are spelt for people."""
+"""How shapes, sizes and counts are written for people."""
 
 from __future__ import annotations
 

@@ -31,6 +31,11 @@ def _pairs(context: click.Context, flag: click.Parameter, words: tuple[str, ...]
     return pairs
 
 
+def _joined(context: click.Context, flag: click.Parameter, words: tuple[str, ...]) -> str | None:
+    """A repeated flag means the same as one list with commas."""
+    return ",".join(words) or None
+
+
 def _choice(flag: str, choices: object, text: str, **more: Any) -> Callable[[Command], Command]:
     kind = click.Choice(get_args(choices), case_sensitive=False)
     return click.option(flag, type=kind, help=text, **more)
@@ -59,7 +64,7 @@ _SOURCE_FLAGS = (
         "--free",
         metavar="batch,length",
         multiple=True,
-        callback=lambda _, __, words: ",".join(words) or None,
+        callback=_joined,
         help="Make these sizes dynamic: batch, length, height or width, as `inspect` lists them.",
     ),
     click.option(
@@ -71,14 +76,14 @@ _SOURCE_FLAGS = (
         "--outputs",
         metavar="A,B",
         multiple=True,
-        callback=lambda _, __, words: ",".join(words) or None,
+        callback=_joined,
         help="Cut the graph at these values.",
     ),
     click.option(
         "--cut-inputs",
         metavar="A,B",
         multiple=True,
-        callback=lambda _, __, words: ",".join(words) or None,
+        callback=_joined,
         help="Make inputs of these values, and drop what computes them.",
     ),
     click.option(

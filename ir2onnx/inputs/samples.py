@@ -47,7 +47,7 @@ class Sampler:
 
     def shapes(self) -> list[Shapes]:
         """Up to three distinct sets of shapes, the model's default first."""
-        sets = [_tied(self._ports, variant) for variant in range(3)]
+        sets = [_consistent_shapes(self._ports, variant) for variant in range(3)]
         return [shapes for index, shapes in enumerate(sets) if shapes not in sets[:index]]
 
     def inputs(self, shapes: Shapes, seed: int = 0) -> dict[str, Array]:
@@ -125,7 +125,7 @@ def first_that_runs(runner: Runner, diagnostics: Diagnostics) -> dict[str, Array
     return sampler.inputs(candidates[0])
 
 
-def _tied(ports: Sequence[Port], variant: int) -> Shapes:
+def _consistent_shapes(ports: Sequence[Port], variant: int) -> Shapes:
     """Axes with one name get one size."""
     named: dict[str, int] = {}
     shapes = {}

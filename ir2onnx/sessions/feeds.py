@@ -36,7 +36,7 @@ def checked_feeds(ports: Sequence[Port], given: Mapping[str, object]) -> dict[st
             hint=f"`{first.name}` is {first.dtype} {shape_text(first.shape)}",
         )
     problems.raise_errors()
-    _check_ties(ports, feeds)
+    _check_same_entry(ports, feeds)
     sizes = named_sizes(ports, feeds)
     return feeds | {port.name: filled(port, port.default_value or 0, sizes) for port in absent}
 
@@ -151,17 +151,17 @@ def _check_shape(port: Port, shape: tuple[int, ...]) -> None:
             )
 
 
-def _check_ties(ports: Sequence[Port], feeds: Mapping[str, Array]) -> None:
+def _check_same_entry(ports: Sequence[Port], feeds: Mapping[str, Array]) -> None:
     """Entry i of one input's enumerated shapes goes with entry i of the others."""
-    ties: dict[int, dict[str, set[int]]] = {}
+    groups: dict[int, dict[str, set[int]]] = {}
     for port in ports:
         if port.enumerated and None in port.shape and port.name in feeds:
             shape = feeds[port.name].shape
             fitting = {index for index, entry in enumerate(port.enumerated) if entry == shape}
-            ties.setdefault(len(port.enumerated), {})[port.name] = fitting
-    for tied in ties.values():
-        if not set.intersection(*tied.values()):
-            shapes = ", ".join(f"`{name}` {shape_text(feeds[name].shape)}" for name in tied)
+            groups.setdefault(len(port.enumerated), {})[port.name] = fitting
+    for group in groups.values():
+        if not set.intersection(*group.values()):
+            shapes = ", ".join(f"`{name}` {shape_text(feeds[name].shape)}" for name in group)
             raise SourceError(
                 f"these shapes do not go together: {shapes}",
                 hint="take the same entry from each input's list, which `ir2onnx inspect` shows",

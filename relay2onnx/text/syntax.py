@@ -1,4 +1,4 @@
-"""The syntax tree. The parser has already tied each use of a variable to its declaration."""
+"""The syntax tree. The parser has already resolved each use of a variable to its declaration."""
 
 from __future__ import annotations
 

@@ -42,7 +42,7 @@ Y = (MASK[..., None] * (X + TABLE[:4])).sum(1)
         (["x", None, -1, np.int64(2), "3"], ("x", None, None, 2, 3)),
     ],
 )
-def test_spellings_of_a_shape(given, sizes):
+def test_ways_to_write_a_shape(given, sizes):
     assert parse_shape("x", given) == sizes
 
 

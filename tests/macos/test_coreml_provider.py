@@ -23,13 +23,13 @@ def attention(x):
     return mb.add(x=x, y=mb.gelu(x=mb.matmul(x=weights, y=v)))
 
 
-def respelled(x):
+def decomposed(x):
     """The provider has none of these operators."""
     x = mb.space_to_depth(x=x, block_size=2)
     return mb.minimum(x=mb.abs(x=x), y=mb.floor(x=x))
 
 
-MODELS = {convolutional: (1, 3, 8, 8), attention: (1, 6, 8), respelled: (1, 2, 4, 4)}
+MODELS = {convolutional: (1, 3, 8, 8), attention: (1, 6, 8), decomposed: (1, 2, 4, 4)}
 
 
 @pytest.fixture(scope="module", params=MODELS, ids=lambda body: body.__name__)

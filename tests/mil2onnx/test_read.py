@@ -63,7 +63,7 @@ def test_input_shapes_pin_sizes(tmp_path):
     assert "not among the shapes" in diagnostics.warnings[0].message
 
 
-def test_pinning_one_input_narrows_those_tied_to_it(tmp_path):
+def test_a_static_shape_for_one_input_selects_that_entry_of_the_others(tmp_path):
     choices = '{"a", {{"x", [1]}, {"y", [10]}}}, {"b", {{"x", [2]}, {"y", [20]}}}'
     attributes = f'[FlexibleShapeInformation = tuple<>((("EnumeratedShapes", {{{choices}}})))]'
     source = text("tensor<fp32, [?]> x, tensor<fp32, [?]> y", "", attributes=attributes)

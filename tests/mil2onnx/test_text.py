@@ -61,7 +61,7 @@ def test_bad_literals(tmp_path, value, complaint):
 
 
 @pytest.mark.parametrize(
-    "spell",
+    "rewrite",
     [
         lambda program: program,
         lambda program: f"My program(1.3) fails:\n{program}\nAny idea why? }}",
@@ -72,8 +72,8 @@ def test_bad_literals(tmp_path, value, complaint):
     ],
     ids=["clean", "prose", "tight", "old", "bare function", "a name like a type"],
 )
-def test_spellings(tmp_path, spell):
-    program = load(compiled(tmp_path, spell(samples.DENSE), samples.WEIGHTS))
+def test_variants_of_the_syntax(tmp_path, rewrite):
+    program = load(compiled(tmp_path, rewrite(samples.DENSE), samples.WEIGHTS))
     np.testing.assert_array_equal(interpret(program, x=samples.X)["y"], samples.DENSE_RESULT)
 
 

@@ -104,7 +104,7 @@ def test_widening_restores_the_literal_that_was_meant():
     assert model(x) == pytest.approx(1702, rel=1e-7)
 
 
-def test_pinned_rounding_survives_widening():
+def test_rounding_with_exact_types_survives_widening():
     def graph(b, x):
         with b.exact_types():
             rounded = b.cast(x, F16)

@@ -1,4 +1,4 @@
-"""Inlining, branches, loops, old spellings, and what is inferred where the text has lost it."""
+"""Inlining, branches, loops, old names, and what is inferred where the text has lost it."""
 
 from contextlib import nullcontext
 
@@ -189,7 +189,7 @@ def test_the_limit_counts_operators(doublings, fits):
         ),
     ],
 )
-def test_old_spellings(old, op, literals, attributes):
+def test_old_operator_names(old, op, literals, attributes):
     (call,) = calls_in(read(main(f"stop_fusion({old})", "%x: float32", "v0.0.4")).body)
     assert (call.op, call.attributes) == (op, attributes)
     assert [operand for operand in call.operands if not isinstance(operand, str)] == literals

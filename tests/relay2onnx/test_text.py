@@ -15,7 +15,7 @@ MAIN = f"def @main(%x: {T}) {{\n  %0 = nn.relu(%x);\n  %1 = add(%0, 1f);\n  mult
 OTHER = f"def @main(%x: {T}) {{ %0 = @f(%x); %0 }}\ndef @f(%y: {T}) {{ negative(%y) }}\n"
 BODY = "%0 = nn.relu(%x)\n%1 = add(%0, 1f)\nmultiply(%1, 2f)"
 
-SPELLINGS = {
+VARIANTS = {
     "no header": MAIN,
     "header": '#[version = "0.0.5"]\n' + MAIN,
     "tight header": '#[version="0.0.5"]' + MAIN,
@@ -56,9 +56,9 @@ SPELLINGS = {
 }
 
 
-@pytest.mark.parametrize("name", SPELLINGS)
-def test_every_spelling_gives_the_same_result(name):
-    assert interpret(SPELLINGS[name], X) == [[2, 6]]
+@pytest.mark.parametrize("name", VARIANTS)
+def test_every_variant_gives_the_same_result(name):
+    assert interpret(VARIANTS[name], X) == [[2, 6]]
 
 
 def test_a_file_is_unwrapped_and_listed(tmp_path):
@@ -135,7 +135,7 @@ def test_attribute_values():
 
 
 @pytest.mark.parametrize("size", ["?", "meta[tir.Any][0]", "n", "(n*2)"])
-def test_flexible_sizes_can_be_pinned(size):
+def test_flexible_sizes_can_be_made_static(size):
     text = f"def @main(%x: Tensor[({size}, 4i64), int8]) {{ %x }}"
     assert read(text).interface.inputs[0].shape == (None, 4)
     assert read(text, input_shape={"x": (3, 4)}).interface.inputs[0].shape == (3, 4)

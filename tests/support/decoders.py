@@ -60,7 +60,7 @@ class Decoder:
 
     `stacking` is `pair` (keys and values), `one` (both in one state), `none` (a state for each
     cache) or `plain` (ordinary inputs and outputs). `order` names the axes of a layer's cache:
-    groups, positions and width. `by_hand` spells attention as products and a softmax.
+    groups, positions and width. `by_hand` decomposes attention into products and a softmax.
     """
 
     tokens: int | None = None

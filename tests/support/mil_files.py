@@ -1,6 +1,6 @@
 """Writes Core ML's files: weight blobs, protobuf models and the folders around them.
 
-The numbers here are spelt out from Core ML's format, not imported from the reader.
+The numbers here are taken from Core ML's format, not imported from the reader.
 """
 
 import json

@@ -29,12 +29,12 @@ def literal(value, element=None):
     array = np.asarray(value)
     if not isinstance(value, np.ndarray | np.generic):
         array = array.astype({"i": np.int32, "f": np.float32}.get(array.dtype.kind, array.dtype))
-    return f"{type_of(array, element=element)}({_spelt(array.tolist())})"
+    return f"{type_of(array, element=element)}({_as_text(array.tolist())})"
 
 
-def _spelt(item):
+def _as_text(item):
     if isinstance(item, list):
-        return f"[{', '.join(map(_spelt, item))}]"
+        return f"[{', '.join(map(_as_text, item))}]"
     if isinstance(item, str):
         return f'"{item}"'
     return item.hex() if isinstance(item, float) else str(item).lower()

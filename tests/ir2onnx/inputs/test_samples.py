@@ -95,7 +95,7 @@ def test_flexible_shapes_stay_in_range_and_alike(facts, sizes):
     assert sampler.shapes() == [{"a": (1, size), "b": (1, size)} for size in sizes]
 
 
-def test_enumerated_shapes_stay_tied():
+def test_enumerated_shapes_go_together():
     a = port("a", (None,), default_shape=(2,), enumerated=((2,), (2,), (4,)))
     b = port("b", (None,), default_shape=(7,), enumerated=((5,), (7,), (9,)))
     assert [(s["a"], s["b"]) for s in Sampler([a, b]).shapes()] == [

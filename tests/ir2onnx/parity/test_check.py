@@ -116,8 +116,8 @@ def test_a_model_that_forgets_its_state_fails_at_the_second_step():
 
 
 def test_a_model_converted_with_other_flags():
-    ir2onnx.convert(saved("flexible.mil", FLEXIBLE), "pinned.onnx", input_shape={"x": [4]})
-    assert_parity("flexible.mil", "pinned.onnx")
+    ir2onnx.convert(saved("flexible.mil", FLEXIBLE), "static.onnx", input_shape={"x": [4]})
+    assert_parity("flexible.mil", "static.onnx")
     ir2onnx.convert(saved("counter.mil", COUNTER), "wide.onnx", io_precision="fp32")
     assert_parity("counter.mil", "wide.onnx")
 

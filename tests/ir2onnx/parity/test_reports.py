@@ -44,15 +44,15 @@ class Page(HTMLParser):
         self.text += data
 
 
-def test_the_json_is_pinned(words):
+def test_the_json_equals_the_stored_report(words):
     found = json.loads(invoke(*words, "--json").out, parse_float=lambda x: float(f"{float(x):.3g}"))
     assert found == json.loads(FIXTURE.read_text("utf-8"))
 
 
 def test_the_docs_name_every_key():
-    pinned = json.loads(FIXTURE.read_text("utf-8"))
-    run, text = pinned["runs"][0], (ROOT / "docs/parity.md").read_text("utf-8")
-    keys = {*pinned, *run, *run["outputs"][0], *pinned["divergence"]}
+    stored = json.loads(FIXTURE.read_text("utf-8"))
+    run, text = stored["runs"][0], (ROOT / "docs/parity.md").read_text("utf-8")
+    keys = {*stored, *run, *run["outputs"][0], *stored["divergence"]}
     assert {key for key in keys if f"`{key}`" not in text} == {"version", "warnings", "errors"}
 
 

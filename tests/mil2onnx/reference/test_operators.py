@@ -25,10 +25,10 @@ def check(folder, op, expected, arguments, opset="ios18"):
     expected = expected if isinstance(expected, tuple) else (expected,)
     names = [f"y{index}" for index in range(len(expected))]
 
-    def spelt(value):
+    def as_text(value):
         return f"({', '.join(map(literal, value))})" if isinstance(value, tuple) else literal(value)
 
-    given = ", ".join(f"{name} = {spelt(value)}" for name, value in arguments.items())
+    given = ", ".join(f"{name} = {as_text(value)}" for name, value in arguments.items())
     statement = f"{', '.join(f'tensor {name}' for name in names)} = {op}({given});"
     outputs = interpret(load(compiled(folder, text("", statement, ", ".join(names), opset))))
     for got, wanted in zip(outputs.values(), map(np.array, expected), strict=True):

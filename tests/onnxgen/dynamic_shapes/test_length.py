@@ -176,7 +176,7 @@ def test_pooling_at_the_largest_token():
     assert_allclose(model(np.int64([[2, 7, 0], [7, 1, 1]])), wanted, atol=1e-6)
 
 
-def test_a_pinned_length_cannot_pass_the_sources():
+def test_a_static_length_cannot_pass_the_sources():
     assert shorter(attention(added), static=5).session.get_outputs()[0].shape == [1, 5, 4]
     with pytest.raises(SourceError, match="cannot be 9: the source's is the longest"):
         shorter(attention(added), static=9)

@@ -58,7 +58,7 @@ def test_a_size_that_is_no_multiple_keeps_its_remainder():
         images(lambda b, x: halved(b, halved(b, x)), 17, static=20)
 
 
-TIED = {
+SIZE_DEPENDENT = {
     "works across": lambda b, x: b.Mul(b.reduce("ReduceSum", x, [2, 3]), 1 / 256),
     "varies along": lambda b, x: b.MatMul(b.reshape(x, [1, 512]), normal(512, 3)),
     "constant that varies": lambda b, x: b.Add(x, np.arange(16, dtype=np.float32)),
@@ -68,10 +68,10 @@ TIED = {
 }
 
 
-@pytest.mark.parametrize("reason", TIED)
+@pytest.mark.parametrize("reason", SIZE_DEPENDENT)
 def test_layers_that_are_not_convolutional_are_refused(reason):
     with pytest.raises(SourceError, match=reason):
-        images(TIED[reason])
+        images(SIZE_DEPENDENT[reason])
 
 
 def pooled(b, x, kernel, op="AveragePool"):

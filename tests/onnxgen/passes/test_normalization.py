@@ -50,10 +50,10 @@ def by_moments(b, x):
 
 @pytest.mark.parametrize("flexible", [(), (2, 5)])
 @pytest.mark.parametrize(
-    "spelling", [by_division, by_reciprocal, by_sums_without_kept_axes, by_moments]
+    "form", [by_division, by_reciprocal, by_sums_without_kept_axes, by_moments]
 )
-def test_layer_norm_in_any_spelling(spelling, flexible):
-    model = build(lambda b, x: b.Add(b.Mul(GAMMA, spelling(b, x)), BETA), X, flexible=flexible)
+def test_layer_norm_in_any_form(form, flexible):
+    model = build(lambda b, x: b.Add(b.Mul(GAMMA, form(b, x)), BETA), X, flexible=flexible)
     assert model.ops == {"LayerNormalization": 1}
     np.testing.assert_allclose(model(X), normalised(X) * GAMMA + BETA, atol=1e-5)
 
@@ -169,15 +169,15 @@ def erf_gelu(x, inner=0.5**0.5):
 
 
 @pytest.mark.parametrize(
-    "spelling",
+    "form",
     [
         lambda b, x: b.Mul(x, b.Add(0.5, b.Mul(b.Erf(b.Mul(x, 0.707107)), 0.5))),
         lambda b, x: b.Mul(b.Mul(x, b.Add(b.Erf(b.Div(x, 1.41421)), 1.0)), 0.5),
         lambda b, x: b.Mul(b.Div(x, 2.0), b.Add(1.0, b.Erf(b.Div(x, 2**0.5)))),
     ],
 )
-def test_gelu_in_any_spelling(spelling):
-    model = build(spelling, X)
+def test_gelu_in_any_form(form):
+    model = build(form, X)
     assert model.ops == {"Gelu": 1}
     np.testing.assert_allclose(model(X), erf_gelu(X), atol=1e-5)
 

@@ -89,11 +89,17 @@ def warn_of_load_peak(
 def warn_of_quantize(compiled: Compiled, options: CompileOptions, diagnostics: Diagnostics) -> None:
     """Warn if --quantize had no effect, or made the file larger."""
     backend, growth = compiled.backend, compiled.int8_growth
+    in_float = compiled.accuracy and compiled.accuracy.float_layers
     if options.quantize and not backend.runs_int8:
         diagnostics.warn(
             "--quantize int8 was not applied: "
             f"the {backend.provider or options.target} provider cannot run its operators",
             hint="use --precision fp16 for this target, or --target cpu",
+        )
+    elif options.quantize and growth is None and in_float:
+        diagnostics.warn(
+            "--quantize int8 changed nothing: every layer stays in float for its accuracy",
+            hint="ask for less with --min-snr",
         )
     elif options.quantize and growth is None:
         diagnostics.warn(

@@ -50,7 +50,10 @@ def rotate(array: Array, size: int) -> Array:
 def rotate_by(b: Builder, x: Value, matrix: Value) -> Value:
     """`x` with each block of its last axis multiplied by a square matrix."""
     size = matrix.shape[0]
-    return b.reshape(b.MatMul(b.reshape(x, [x.size // size, size]), matrix), x.dims)
+    rotated = b.MatMul(b.reshape(x, [x.size // size, size]), matrix)
+    if rotated.node:
+        rotated.node.stays_float = True  # It is no layer for --quantize to take or to report.
+    return b.reshape(rotated, x.dims)
 
 
 class Rotations:

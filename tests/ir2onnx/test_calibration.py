@@ -42,8 +42,12 @@ def test_convert_says_what_it_reached(source):
     assert accuracy.pop("speedup") > 0
     assert json.loads(onnx.load("m.onnx").metadata_props[0].value)["accuracy"] == accuracy
     assert accuracy | {"snr_db": 0} == {
-        **{"snr_db": 0, "min_snr_db": None, "fitting_samples": 2, "held_out_samples": 2},
-        **{"reduced_layers": 1, "float_layers": []},
+        "snr_db": 0,
+        "min_snr_db": None,
+        "fitting_samples": 2,
+        "held_out_samples": 2,
+        "reduced_layers": 1,
+        "float_layers": [],
     }
     summary = invoke("convert", source, *INT8, "--min-snr", "80")
     assert "on 2 held-out samples" in summary.out
@@ -161,19 +165,30 @@ def test_bad_options(source, options, message):
         ir2onnx.convert(source, **{"quantize": "int8"} | options)
 
 
+def samples_of_noise():
+    return ({"x": normal(16, 128, seed=seed)} for seed in range(1, 9))
+
+
+def test_verify_says_that_made_up_inputs_are_not_what_was_calibrated_for(source):
+    invoke("convert", source, *INT8)
+    result = invoke("verify", source, "m.onnx")
+    assert result.status == 1
+    assert "check it on an input like its calibration samples" in result.out
+
+
 def test_verify_takes_its_bar_from_the_metadata_and_needs_no_samples(source):
-    reached = invoke("convert", source, *INT8, "--json").document["accuracy"]["snr_db"]["y"]
-    only()
+    ir2onnx.convert(source, "m.onnx", quantize="int8", calibrate=samples_of_noise())
+    inputs = {"x": normal(16, 128)}
     result = invoke("verify", source, "m.onnx")
     assert (result.status, result.err) == (0, "")
-    assert ir2onnx.verify(source, "m.onnx", inputs=sample(9))
+    assert ir2onnx.verify(source, "m.onnx", inputs=inputs)
     model = onnx.load("m.onnx")
     document = json.loads(model.metadata_props[0].value)
-    document["accuracy"]["snr_db"]["y"] = reached + 8
+    document["accuracy"]["snr_db"]["y"] += 8
     model.metadata_props[0].value = json.dumps(document)
     onnx.save(model, "m.onnx")
-    assert not ir2onnx.verify(source, "m.onnx", inputs=sample(9))
-    assert ir2onnx.verify(source, "m.onnx", inputs=sample(9), min_snr=20)
+    assert not ir2onnx.verify(source, "m.onnx", inputs=inputs)
+    assert ir2onnx.verify(source, "m.onnx", inputs=inputs, min_snr=20)
 
 
 def test_the_bar_of_verify_is_no_budget(source):

@@ -221,10 +221,15 @@ class Diagnosis:
             next(below, worst),
             "precision",
             f"the precision is to blame: the model passes in fp32, but not in {precision.name}",
-            "leave out --quantize"
-            if precision.name == INT8.name
-            else "convert with --precision fp32",
+            self._precision_hint(),
         )
+
+    def _precision_hint(self) -> str:
+        if self._model.precision.name != INT8.name:
+            return "convert with --precision fp32"
+        if self._model.info.reached_snr:
+            return "check it on an input like its calibration samples, or calibrate on more kinds"
+        return "add --calibrate and --min-snr, or leave out --quantize"
 
 
 def _accepts(judge: Judge, model: Model, provider: Provider = "cpu") -> bool:

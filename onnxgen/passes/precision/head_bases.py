@@ -55,6 +55,11 @@ def value_projection(output_layer: Node) -> tuple[Node, int] | None:
     return (layer, width) if fits and isinstance(width, int) else None
 
 
+def outputs_first(b: Builder, layer: Node) -> Value:
+    """The weight of a Gemm or a MatMul, as [outputs, inputs]."""
+    return layer[1] if layer.attrs.get("transB") else b.swap_last_axes(layer[1])
+
+
 class HeadBases:
     """Edits Gemms in place. The new weights are constant expressions of the old ones."""
 
@@ -64,17 +69,21 @@ class HeadBases:
 
     def change_values(
         self, values: Node, output: Node, size: int, channels: Channels | None, norms: Array
-    ) -> None:
-        """Center, scale and rotate the result of an attention. `norms` are of `output`'s inputs."""
+    ) -> tuple[Array, Array]:
+        """Center, scale and rotate the result of an attention, and return that center and scale.
+
+        `norms` are those of `output`'s weights for each input.
+        """
         b = self._b
         center = np.zeros(len(norms), F32) if channels is None else channels.mean.astype(F32)
         sizes = self._output_norms(values) if channels is None else channels.deviation
         scale = balancing_scale(sizes, norms)
         self._change_result(values, center, scale, size)
-        weight = self._outputs_first(output)
+        weight = outputs_first(b, output)
         shift = b.MatMul(weight, center)
         changed = rotate_by(b, b.Mul(weight, scale / size), self._rotations.matrix(b, size))
         self._set(output, changed, b.Add(output[2], shift) if output.optional(2) else shift)
+        return center, scale
 
     def balance_scores(self, attended: Node, queries: Channels, keys: Channels) -> None:
         """Center the keys, give them the profile of the queries, and rotate both."""
@@ -87,7 +96,7 @@ class HeadBases:
         self._change_result(key_layer, keys.mean.astype(F32), size / scale, size)
 
     def _output_norms(self, layer: Node) -> Array:
-        weight = self._b.known(self._outputs_first(layer))
+        weight = self._b.known(outputs_first(self._b, layer))
         assert weight is not None
         return np.asarray(np.linalg.norm(weight, axis=1))
 
@@ -95,14 +104,11 @@ class HeadBases:
         """Make a Gemm give `(y - center) / scale`, rotated in blocks of `size`."""
         b = self._b
         matrix = self._rotations.matrix(b, size)
-        weight = b.Div(b.swap_last_axes(self._outputs_first(layer)), scale)
+        weight = b.Div(b.swap_last_axes(outputs_first(b, layer)), scale)
         bias = b.Sub(layer[2], center) if layer.optional(2) else b.constant(-center)
         changed = b.swap_last_axes(rotate_by(b, weight, matrix))
         self._set(layer, changed, rotate_by(b, b.Div(bias, scale), matrix))
         _forget_names(layer.output)
-
-    def _outputs_first(self, layer: Node) -> Value:
-        return layer[1] if layer.attrs.get("transB") else self._b.swap_last_axes(layer[1])
 
     def _set(self, layer: Node, weight: Value, bias: Value) -> None:
         layer.inputs += [None] * (3 - len(layer.inputs))

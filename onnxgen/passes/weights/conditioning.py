@@ -8,7 +8,7 @@ divided by `scale` and rotated, and W' has the inverse change. In float the resu
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from onnxgen.analysis.view_tracing import trace
 from onnxgen.building.derived_weights import chunks_of
 from onnxgen.ir.dtypes import F32
 from onnxgen.ir.graph import Value
+from onnxgen.passes.weights.gptq import Covariance
 from onnxgen.passes.weights.rotation import rotation_size
 from onnxgen.semantics.evaluation import contents
 from onnxgen.semantics.operators import NORMS, TRAILING_AXES_NORMS, VIEWS, without_domain
@@ -28,30 +29,31 @@ LEAST_RELATIVE_SIZE = 0.05
 
 @dataclass(frozen=True)
 class Channels:
-    """The mean and the standard deviation of each channel. Unless measured, they are a guess."""
+    """The mean and the standard deviation of each channel."""
 
     mean: Array
     deviation: Array
-    is_measured: bool
 
 
 @dataclass(frozen=True, eq=False)
 class Conditioning:
     """How the input of some products is changed at run time. A `rotation` of 1 is none.
 
-    With `per_row`, each row is quantized with a scale of its own. `mean` is that of the input
-    before the change, if it was measured, and corrects the bias for the weights' rounding.
+    With `per_row`, each row is quantized with a scale of its own. `covariance` is that of the
+    changed input, if it was measured, and guides the rounding of the weights.
     """
 
     rotation: int
     per_row: bool
     center: Array | None = None
     scale: Array | None = None
-    mean: Array | None = None
+    covariance: Covariance | None = None
+    # The codes fitted to that covariance, by a digest of their weight. Trials need them again.
+    fitted_codes: dict[bytes, Array] = field(default_factory=dict)
 
     def fits(self, width: int) -> bool:
         """Whether it was made for an input of this width, which a rewrite may have changed."""
-        vectors = (self.center, self.scale, self.mean)
+        vectors = (self.center, self.scale, self.covariance and self.covariance.mean)
         return width % self.rotation == 0 and all(v is None or len(v) == width for v in vectors)
 
 
@@ -86,7 +88,7 @@ def guessed_channels(x: Value) -> Channels | None:
     shift = contents(norm[2]) if norm.optional(2) else np.zeros(1)
     if gain is None or shift is None:
         return None
-    return Channels(np.zeros(gain.shape) + shift, np.abs(gain), is_measured=False)
+    return Channels(np.zeros(gain.shape) + shift, np.abs(gain))
 
 
 def input_norms(weights: Sequence[Value]) -> Array:
@@ -129,7 +131,6 @@ def fitted_conditioning(x: Value, channels: Channels, norms: Array) -> Condition
         plain.per_row,
         mean.astype(F32) if centers else None,
         scale if scales else None,
-        mean.astype(F32) if channels.is_measured else None,
     )
 
 

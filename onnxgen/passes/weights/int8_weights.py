@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import hashlib
+from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cache
+from functools import cached_property
 
 import numpy as np
 
@@ -14,11 +16,10 @@ from onnxgen.building.derived_weights import chunks_of, derived_by_rows, derived
 from onnxgen.ir.dtypes import F32, I8, U8
 from onnxgen.ir.graph import Value
 from onnxgen.passes.weights.conditioning import Conditioning
+from onnxgen.passes.weights.gptq import LARGEST_CODE, rounded_together
 from onnxgen.passes.weights.matrices import Matrix, code_bits
 from onnxgen.passes.weights.rotation import rotate
 from onnxgen.semantics.compression import SCALED
-
-LARGEST_CODE = 127
 
 
 @dataclass(frozen=True)
@@ -74,42 +75,68 @@ def unsaturating_scales(rows: Array) -> Array:
 
 def rounded(b: Builder, matrix: Matrix, conditioning: Conditioning) -> Integers:
     """The weight for the conditioned input. Its offsets give back what the centering took."""
-    values, outputs = matrix.oriented(b, matrix.source), matrix.shape[0]
-    size, center, mean = conditioning.rotation, conditioning.center, conditioning.mean
-    scale = np.ones(1, F32) if conditioning.scale is None else conditioning.scale
-    # What is left of the input's mean, which multiplies the weights' rounding errors.
-    residue = None if mean is None or center is not None else rotate(mean / scale, size)
-    chunks = chunks_of(values, outputs)
+    rounding = _Rounding(matrix.oriented(b, matrix.source), conditioning)
 
-    def changed(rows: Array) -> Array:
-        return rotate(rows.astype(F32, copy=False) * (scale / np.float32(size)), size)
+    def vector(index: int) -> Value:
+        return b.weight(Weight(F32, matrix.shape[:1], lambda: rounding.scales_and_offsets[index]))
 
-    def codes(rows: Array, _: slice) -> Array:
-        rows = changed(rows)
-        return np.asarray(np.rint(rows / unsaturating_scales(rows)))
+    codes = _transposed(b, Weight(I8, matrix.shape, rounding.codes))
+    has_offsets = conditioning.center is not None or conditioning.covariance is not None
+    return Integers(codes, vector(0), offsets=vector(1) if has_offsets else None)
 
-    @cache
-    def scales_and_offsets() -> Array:
-        both = np.zeros((2, outputs), F32)
+
+class _Rounding:
+    """Rounds a weight [outputs, inputs] when it is loaded, and keeps only what is small."""
+
+    def __init__(self, values: Value, conditioning: Conditioning) -> None:
+        self._shape, self._conditioning = values.shape, conditioning
+        self._chunks = chunks_of(values, values.shape[0])
+
+    def codes(self) -> Array:
+        codes = np.empty(self._shape, I8)
         with np.errstate(all="ignore"):
-            for stored, where in chunks():
-                rows = changed(stored := stored.astype(F32, copy=False))
+            for stored, where in self._parts():
+                rows = self._changed(stored)
+                codes[where] = self._codes(rows / unsaturating_scales(rows))
+        return codes
+
+    @cached_property
+    def scales_and_offsets(self) -> Array:
+        """With samples, the offsets also make up for the mean error of the codes."""
+        center, measured = self._conditioning.center, self._conditioning.covariance
+        both = np.zeros((2, self._shape[0]), F32)
+        with np.errstate(all="ignore"):
+            for stored, where in self._parts():
+                rows = self._changed(stored)
                 scales = unsaturating_scales(rows)
                 both[0, where] = scales[:, 0]
                 if center is not None:
                     both[1, where] = stored @ center
-                elif residue is not None:
-                    both[1, where] = (rows - np.rint(rows / scales) * scales) @ residue
+                if measured:
+                    errors = rows - self._codes(rows / scales) * scales
+                    both[1, where] += errors @ measured.mean.astype(F32)
         return both
 
-    def vector(index: int) -> Value:
-        return b.weight(Weight(F32, (outputs,), lambda: scales_and_offsets()[index]))
+    def _parts(self) -> Iterator[tuple[Array, slice]]:
+        """A few rows at a time, or all at once for GPTQ, which takes a turn for each input."""
+        parts = ((rows.astype(F32, copy=False), where) for rows, where in self._chunks())
+        if (covariance := self._conditioning.covariance) is None or covariance.only_mean:
+            yield from parts
+        else:
+            yield np.concatenate([rows for rows, _ in parts]), slice(None)
 
-    return Integers(
-        _transposed(b, derived_by_rows(values, outputs, I8, matrix.shape, codes)),
-        vector(0),
-        offsets=None if center is None and mean is None else vector(1),
-    )
+    def _changed(self, rows: Array) -> Array:
+        scale, size = self._conditioning.scale, self._conditioning.rotation
+        return rotate(rows * ((1 if scale is None else scale) / np.float32(size)), size)
+
+    def _codes(self, levels: Array) -> Array:
+        covariance, known = self._conditioning.covariance, self._conditioning.fitted_codes
+        if covariance is None or covariance.only_mean:
+            return np.asarray(np.rint(levels))
+        if (key := hashlib.sha256(levels.data).digest()) not in known:
+            order = np.arange(levels.shape[1])
+            known[key] = rounded_together(levels.T.copy(), covariance, order).T.astype(I8)
+        return known[key]
 
 
 def _transposed(b: Builder, weight: Weight) -> Value:

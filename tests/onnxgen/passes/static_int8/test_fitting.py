@@ -5,8 +5,9 @@ import pytest
 
 from onnxgen.building.builder import Builder
 from onnxgen.ir.dtypes import F32
-from onnxgen.passes.static_int8.fitting import BLOCK, Windows, fitted_weights
+from onnxgen.passes.static_int8.fitting import Windows, fitted_weights
 from onnxgen.passes.static_int8.grids import Grid
+from onnxgen.passes.weights.gptq import BLOCK
 from tests.support.calibrated import calibrated, snr
 from tests.support.graphs import normal
 from tests.support.layers import convolved

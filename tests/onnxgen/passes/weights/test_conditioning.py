@@ -106,3 +106,17 @@ def test_a_weight_that_two_norms_share_is_stored_once_and_suits_both():
     model = build(twice, X, quantize="int8")
     assert model.file_bytes < 1.5 * square.size
     assert snr(model(X)[1], layer_norm(X) @ square) > 35
+
+
+@pytest.mark.parametrize("width", [128, 624])
+def test_correlated_inputs_take_up_the_rounding_of_each_other_and_cannot_saturate(width):
+    def correlated(x):
+        return x[:, :8] @ normal(8, width) + x / 20
+
+    x, matrix = correlated(normal(200, width)), weight(width, 160)
+    feeds = samples(200, width, change=correlated)
+    blind = build(layer(matrix), x, quantize="int8")
+    fitted = build(layer(matrix), x, quantize="int8", calibrate=feeds)
+    assert snr(fitted(x), x @ matrix + BIAS) > snr(blind(x), x @ matrix + BIAS) + 2
+    (codes,) = (w.load() for w in fitted.compiled.weights.values() if w.shape == matrix.shape)
+    assert np.abs(codes[::2].astype(int) + codes[1::2]).max() <= 128

@@ -15,10 +15,14 @@ Runner = Callable[[], list[np.ndarray]]
 TURN_SECONDS = 0.02
 
 
-def runner(model: Path | bytes, feeds: Mapping[str, np.ndarray]) -> Runner:
+def one_thread_session(model: Path | bytes) -> onnxruntime.InferenceSession:
     settings = onnxruntime.SessionOptions()
     settings.intra_op_num_threads, settings.log_severity_level = 1, 3
-    session = onnxruntime.InferenceSession(model, settings, ["CPUExecutionProvider"])
+    return onnxruntime.InferenceSession(model, settings, ["CPUExecutionProvider"])
+
+
+def runner(model: Path | bytes, feeds: Mapping[str, np.ndarray]) -> Runner:
+    session = one_thread_session(model)
     return lambda: session.run(None, feeds)
 
 

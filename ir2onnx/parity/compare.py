@@ -121,7 +121,7 @@ class Judge:
         if self._differs_by_ties(output, exact, precision):
             return excused
         rounding = self.run.perturbed_runs(precision)
-        if found.problem and not rounding.explains(output, exact):
+        if found.problem and (precision.is_measured or not rounding.explains(output, exact)):
             return found
         if damaged := rounding.unexplained(parts, output, exact):
             return replace(found, problem=damaged[0].describe(precision.part_snr))

@@ -62,7 +62,7 @@ class Model:
 
     def __init__(self, path: Path, has_real_inputs: bool = False) -> None:
         self.path = path
-        self._margin = REAL_INPUT_MARGIN if has_real_inputs else MADE_UP_INPUT_MARGIN
+        self._has_real_inputs = has_real_inputs
         self.graph = load_graph(path)
         self.info = read_info(path)
         self.split, self.outputs = self.info.split, self.info.interface.outputs
@@ -108,6 +108,7 @@ class Model:
                 INT8,
                 quantized_outputs=frozenset(filter(self._is_quantizer_output, self.outputs)),
                 output_snr=frozenset((name, self._bar(snr)) for name, snr in reached),
+                is_measured=bool(reached) and self._has_real_inputs,
             )
         if self.computes_in_fp16:
             return FP16
@@ -115,7 +116,8 @@ class Model:
 
     def _bar(self, reached: float) -> float:
         """The bar for an output that reached so many decibels in calibration."""
-        return round(min(reached, HIGHEST_REACHED) - self._margin, 1)
+        margin = REAL_INPUT_MARGIN if self._has_real_inputs else MADE_UP_INPUT_MARGIN
+        return round(min(reached, HIGHEST_REACHED) - margin, 1)
 
     def _is_quantizer_output(self, name: str) -> bool:
         """Whether the value comes from a quantiser, apart from reshapes, casts and clips."""

@@ -35,6 +35,8 @@ class Precision:
     operator_snr: float
     quantized_outputs: frozenset[str] = frozenset()
     output_snr: frozenset[tuple[str, float]] = frozenset()
+    # Whether those bars were measured on inputs like these, so that rounding is no excuse.
+    is_measured: bool = False
 
     @property
     def part_snr(self) -> float:

@@ -69,7 +69,7 @@ def test_files_as_people_save_them(source):
     saved("samples/notes.txt", "four samples")
     Path("samples/3.npz").unlink()
     np.save(saved("samples/more/3.npy", b""), sample(3)["x"].astype(np.float64))
-    with pytest.warns(ir2onnx.ModelWarning, match="`notes.txt`, which calibration does not read"):
+    with pytest.warns(ir2onnx.ModelWarning, match="`notes.txt`, which ir2onnx does not read"):
         assert ir2onnx.convert(source, quantize="int8", calibrate="samples") == clean
 
 

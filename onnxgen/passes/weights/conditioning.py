@@ -53,7 +53,7 @@ class Conditioning:
 
     def fits(self, width: int) -> bool:
         """Whether it was made for an input of this width, which a rewrite may have changed."""
-        vectors = (self.center, self.scale, self.covariance and self.covariance.mean)
+        vectors = (self.center, self.scale, self.covariance.mean if self.covariance else None)
         return width % self.rotation == 0 and all(v is None or len(v) == width for v in vectors)
 
 

@@ -136,6 +136,7 @@ def metadata_of(
         split=compiled.split_states,
         siblings=siblings,
         renamed=source.renaming.names,
+        last_logits=source.last_logits,
         label_indices=compiled.label_indices,
         memory=asdict(compiled.memory),
         accuracy=asdict(compiled.accuracy) if compiled.accuracy else None,

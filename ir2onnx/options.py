@@ -37,6 +37,7 @@ class ReadKeywords(TypedDict, total=False):
     outputs: Names
     partial: bool
     cut_inputs: Names
+    last_logits: bool
 
 
 class InspectKeywords(ReadKeywords, total=False):

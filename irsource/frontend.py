@@ -40,6 +40,8 @@ class ReadOptions:
     free: tuple[str, ...] = ()
     # Whether to make the batch dynamic if the source is a classical model.
     bulk: bool = False
+    # Whether a decoder gives the logits of its last position only. `ir2onnx` applies it too.
+    last_logits: bool = False
 
 
 @dataclass(frozen=True)

@@ -32,7 +32,10 @@ class Function:
         return "positions" if "position" in name else "start" if "pos" in name else "tokens"
 
     def __call__(self, tokens, start):
-        """The logits after the last token. Padding lands on positions that are written later."""
+        """The logits after the last token, or None if the model gives only those of the padding.
+
+        Padding lands on positions that are written later.
+        """
         positions = start + np.arange(self.length or len(tokens))
         keys = np.arange(self.width or positions[-1] + 1)
         values = {
@@ -47,7 +50,9 @@ class Function:
         }
         logits = self.session(feeds)[self.session.outputs[0]]
         rows = logits.reshape(-1, logits.shape[-1])
-        return rows[min(len(tokens), len(rows)) - 1].astype(np.float32)
+        if len(rows) < len(positions):  # With --last-logits, there is one row.
+            return rows[0].astype(np.float32) if len(tokens) == len(positions) else None
+        return rows[len(tokens) - 1].astype(np.float32)
 
 
 class Model:
@@ -68,6 +73,10 @@ class Model:
             start = min(start, self.context - (function.length or 0))
             piece = tokens[start : start + (function.length or len(tokens))]
             logits, start = function(piece, start), start + len(piece)
+        if logits is None:
+            logits = self.functions[0](tokens[-1:], len(tokens) - 1)
+        if logits is None:
+            sys.exit("a model of one fixed length must be converted without --last-logits")
         self.cached = list(tokens)
         return logits
 

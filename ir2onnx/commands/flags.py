@@ -124,6 +124,11 @@ _SOURCE_FLAGS = (
         is_flag=True,
         help="One input and output for each layer's cache, updated in place.",
     ),
+    click.option(
+        "--last-logits",
+        is_flag=True,
+        help="Compute a decoder's output layer for the last position only.",
+    ),
     click.option("--expand-weights", is_flag=True, help="Store plain tensors, which load faster."),
     click.option(
         "--no-optimize",

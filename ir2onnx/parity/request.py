@@ -101,7 +101,8 @@ class Request:
             return None
         given = read_npz(self.expected) if isinstance(self.expected, Path) else self.expected
         arrays = {str(name): _array(name, value) for name, value in given.items()}
-        arrays, interface = source.renaming.accepting_old_names(arrays), source.interface
+        arrays = source.cut_like_outputs(source.renaming.accepting_old_names(arrays))
+        interface = source.interface
         states = {state_output(port.name) for port in interface.inputs if port.kind == "state"}
         if self.settings.read.outputs:
             arrays = {name: array for name, array in arrays.items() if name in interface.outputs}

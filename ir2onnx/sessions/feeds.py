@@ -18,8 +18,11 @@ from irsource.frontend import Interface, Port
 def checked_feeds(ports: Sequence[Port], given: Mapping[str, object]) -> dict[str, Array]:
     """Contiguous arrays of the right types, defaults filled in. States may be left out."""
     by_name, problems = {port.name: port for port in ports}, Diagnostics()
-    feeds = {}
+    feeds: dict[str, Array] = {}
     for name, value in given.items():
+        if type(value) is np.ndarray and name in by_name and _is_ready(by_name[name], value):
+            feeds[name] = value
+            continue
         with problems.collecting():
             port = port_named(by_name, name)
             feeds[name] = (
@@ -39,6 +42,15 @@ def checked_feeds(ports: Sequence[Port], given: Mapping[str, object]) -> dict[st
     _check_same_entry(ports, feeds)
     sizes = named_sizes(ports, feeds)
     return feeds | {port.name: filled(port, port.default_value or 0, sizes) for port in absent}
+
+
+def _is_ready(port: Port, value: Array) -> bool:
+    """Whether an array can be fed as it is. This is asked for each token, so it must be quick."""
+    if value.dtype != port.dtype or value.dtype.hasobject:
+        return False
+    if port.is_feature or not value.flags.c_contiguous:
+        return False
+    return value.shape == port.shape or _shape_problem(port, value.shape) is None
 
 
 def named_sizes(ports: Sequence[Port], feeds: Mapping[str, Array]) -> dict[str, int]:
@@ -130,25 +142,30 @@ def _typed(port: Port, value: object) -> Array:
 
 
 def _check_shape(port: Port, shape: tuple[int, ...]) -> None:
-    found = f"`{port.name}` has the shape {shape_text(shape)}"
-    pairs = list(zip(port.shape, shape, strict=False))
+    if problem := _shape_problem(port, shape):
+        rule, hint = problem
+        raise SourceError(f"`{port.name}` has the shape {shape_text(shape)}, but {rule}", hint=hint)
+
+
+def _shape_problem(port: Port, shape: tuple[int, ...]) -> tuple[str, str | None] | None:
+    """The rule that a shape breaks and a hint, if it breaks one."""
+    pairs = zip(port.shape, shape, strict=False)
     if len(shape) != len(port.shape) or any(want not in (None, got) for want, got in pairs):
-        raise SourceError(f"{found}, but the model takes {shape_text(port.shape)}")
+        return f"the model takes {shape_text(port.shape)}", None
     if None in port.shape and port.enumerated and shape not in port.enumerated:
         shapes = ", ".join(map(shape_text, dict.fromkeys(port.enumerated)))
-        raise SourceError(f"{found}, but the model takes only {shapes}")
+        return f"the model takes only {shapes}", None
     for axis, (low, high) in enumerate(port.ranges or ()):
         size = shape[axis]
         if port.shape[axis] is None and (size < low or (high is not None and size > high)):
             allowed = f"at least {low}" if high is None else f"from {low} to {high}"
-            raise SourceError(f"{found}, but the size of axis {axis} must be {allowed}")
+            return f"the size of axis {axis} must be {allowed}", None
     for dynamic in port.dynamic_axes:
         if dynamic.source_size and (shape[dynamic.axis] - dynamic.source_size) % dynamic.step:
             allowed = multiple_text(dynamic.source_size, dynamic.step)
-            raise SourceError(
-                f"{found}, but the size of axis {dynamic.axis} must be {allowed}",
-                hint="pad, crop or resize the input",
-            )
+            rule = f"the size of axis {dynamic.axis} must be {allowed}"
+            return rule, "pad, crop or resize the input"
+    return None
 
 
 def _check_same_entry(ports: Sequence[Port], feeds: Mapping[str, Array]) -> None:

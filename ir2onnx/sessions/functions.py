@@ -37,6 +37,8 @@ class Functions:
     def run(
         self, runner: Runner, given: Mapping[str, object], diagnostics: Diagnostics
     ) -> dict[str, Array]:
+        if not self._names:  # There is no other function to share the states with.
+            return runner.run(given, diagnostics)
         names = [port.name for port in runner.states]
         carried: dict[str, Array] = {}
         for holder in self._runners.values():

@@ -34,6 +34,8 @@ class InPlaceEngine:
 
     def run(self, feeds: Mapping[str, Array], diagnostics: Diagnostics) -> dict[str, Array]:
         with running() as options:
+            # The runtime looks this up for each run, which takes 0.1 ms if it is not set.
+            options.add_run_config_entry("gpu_graph_id", "-1")
             for name, array in feeds.items():
                 if name in self._names:
                     self._carry(name, array if name in self._in_place else array.copy())

@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ir2onnx.sources.by_rows import interpret_dynamic
+from ir2onnx.sources.last_positions import LastPositions
 from ir2onnx.sources.locate import Located, locate
 from ir2onnx.sources.renaming import Renaming, renaming_of
 from irsource.archive import without_scratch_folders
@@ -37,6 +38,7 @@ class OpenSource:
     files: tuple[Path, ...]
     dynamic: DynamicProgram | None = None
     renaming: Renaming = field(default_factory=Renaming)
+    last_logits: bool = False
 
     @property
     def interface(self) -> Interface:
@@ -47,6 +49,18 @@ class OpenSource:
     def has_random_weights(self) -> bool:
         return any(stored.weight.state == "random" for stored in self.program.stored_weights())
 
+    @cached_property
+    def _last_positions(self) -> LastPositions:
+        """What --last-logits cuts, by the source's names. Only a lowering shows it."""
+        if not self.last_logits:
+            return LastPositions({})
+        from onnxgen.building.builder import Builder
+        from onnxgen.passes.last_logits import position_axes
+
+        builder = Builder(Diagnostics())
+        outputs = replace(self, last_logits=False).lower(builder)
+        return LastPositions(self.renaming.by_old_names(position_axes(builder.main, outputs)))
+
     @rare_collections()
     def lower(self, builder: Builder) -> dict[str, Value]:
         lower = partial(self.frontend.lowering().lower, self.program)
@@ -56,7 +70,12 @@ class OpenSource:
         for value in builder.main.inputs:
             value.label = value.label and names.new(value.label)
         builder.main.states = list(map(names.new, builder.main.states))
-        return names.by_new_names(outputs)
+        outputs = names.by_new_names(outputs)
+        if self.last_logits and not builder.diagnostics.errors:
+            from onnxgen.passes.last_logits import keep_last_logits
+
+            return keep_last_logits(builder, outputs)
+        return outputs
 
     def described_sizes(self) -> list[dict[str, Any]]:
         """The dynamic dimensions, as `convert --json` lists them."""
@@ -90,11 +109,17 @@ class OpenSource:
             self.frontend.interpreter().run,
             self.program,
             diagnostics=diagnostics,
-            observe=observe,
+            observe=observe and self._last_positions.observer(observe),
             true_half=true_half,
         )
         sizes, names = self.dynamic.sizes if self.dynamic else (), self.renaming
-        return names.by_new_names(interpret_dynamic(run, sizes, names.by_old_names(inputs)))
+        outputs = interpret_dynamic(run, sizes, names.by_old_names(inputs))
+        return names.by_new_names(self._last_positions.of_outputs(outputs))
+
+    def cut_like_outputs(self, recorded: Mapping[str, Array]) -> dict[str, Array]:
+        """Outputs that were recorded with the source, as --last-logits leaves them."""
+        names = self.renaming
+        return names.by_new_names(self._last_positions.of_outputs(names.by_old_names(recorded)))
 
 
 def _frontend(source_format: str) -> Frontend[Any]:
@@ -135,7 +160,8 @@ def read_located(
     weights = [options.weights] if options.weights else []
     source = OpenSource(frontend, program, (given, *given.parents, *weights, *program.files))
     renaming = renaming_of(program, options.rename, diagnostics)
-    return replace(_with_dynamic_dims(source, options, diagnostics), renaming=renaming)
+    source = _with_dynamic_dims(source, options, diagnostics)
+    return replace(source, renaming=renaming, last_logits=options.last_logits)
 
 
 def _with_dynamic_dims(

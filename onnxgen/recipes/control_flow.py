@@ -57,6 +57,24 @@ def undecided_branch(
     return b.append("If", [flag], types, graphs) if types else []
 
 
+def rarely_replaced(
+    b: Builder, value: Value, condition: Value, other: Callable[[], Value]
+) -> Value:
+    """`other()` if `condition` holds, and else `value`.
+
+    It is a Loop of at most one trip. ONNX Runtime enters no subgraph for a Loop of no trips, which
+    takes a small part of the time of an If.
+    """
+    flag = _flag(b, condition)
+    if (decided := small_contents(flag)) is not None:
+        return other() if decided.item() else value
+    with b.inside(Graph()) as graph:
+        graph.inputs = [b.fresh(I64, []), b.fresh(BOOL, []), b.fresh(value.dtype, value.dims)]
+        graph.set_outputs([graph.inputs[1], other()])
+    inputs = [b.constant(1, I64), flag, value]
+    return b.append("Loop", inputs, [(value.dtype, value.dims)], {"body": graph})[0]
+
+
 def loop(
     b: Builder,
     initial: Values,

@@ -20,7 +20,7 @@ from tests.support.front import EXAMPLES, ROOT, invoke
 
 SOURCE_FLAGS = """--weights --missing-weights --input-shape --function --outputs --partial --target
     --precision --io-precision --opset --quantize --no-optimize --explain --json
-    --split-states --expand-weights --cut-inputs --free --calibrate --rename"""
+    --split-states --expand-weights --cut-inputs --free --calibrate --rename --last-logits"""
 FLAGS = {
     "convert": "-o --output --min-snr",
     "run": "--inputs --input -o --output --provider --threads --min-snr",

@@ -81,11 +81,17 @@ def visible_lengths(b: Builder, bias: Value, capacity: int) -> Value:
     """For each row of a mask [B, H, S, T], one more than the last key that has any weight: [S].
 
     A row that hides all keys alike hides none, so it sees the whole cache, as in the source.
+    The lengths are fp32, since a maximum of int64 takes many nodes.
     """
     bias = b.cast(bias, F32)
     is_hidden = b.LessOrEqual(b.Sub(bias, b.reduce("ReduceMax", bias, [3])), MASK_LEVEL)
     ends = b.slice(b.Add(b.arange(capacity, F32), 1), 0, 0, bias.dims[3])
-    return b.cast(b.reduce("ReduceMax", b.Where(is_hidden, 0, ends), [0, 1, 3], False), I64)
+    return b.reduce("ReduceMax", b.Where(is_hidden, 0, ends), [0, 1, 3], False)
+
+
+def longest(b: Builder, lengths: Value) -> Value:
+    """The largest of `visible_lengths`, as int64 [1]."""
+    return b.cast(b.reduce("ReduceMax", lengths, [0]), I64)
 
 
 def attend_to_first(b: Builder, inputs: list[Value], length: Value, scale: float) -> Value:
@@ -110,5 +116,5 @@ def skip_hidden_keys(b: Builder, node: Node) -> Value | None:
         read.capacity, LONGEST_UNTRIMMED
     ):
         return None
-    length = b.reduce("ReduceMax", visible_lengths(b, bias, read.capacity), [0])
+    length = longest(b, visible_lengths(b, bias, read.capacity))
     return attend_to_first(b, node.operands, length, node.attrs["scale"])

@@ -53,7 +53,7 @@ def _is_compressed(weight: Value) -> bool:
 def _peers(b: Builder, node: Node, matrix: Matrix) -> list[Matrix]:
     """The weights of the products that read the input of `node`, if it may have outliers."""
     made = trace(node[0]).base.node
-    if made and without_domain(made.op) in {*ATTENTIONS, "If"}:  # An If chooses between attentions.
+    if made and without_domain(made.op) in {*ATTENTIONS, "Loop"}:  # A Loop may attend again.
         return []
     products = (user for user in node[0].users if user.op == node.op and user[0] is node[0])
     found = (layer.matrix for user in products if (layer := layer_of(b, user)))

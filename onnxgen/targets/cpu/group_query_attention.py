@@ -1,7 +1,7 @@
 """GroupQueryAttention: one kernel that rotates, appends to the cache in place, and attends.
 
 The kernel adds the caller's mask, but also hides every key after a query's own position. So the
-graph checks on each run that the mask hides those too, and otherwise an If computes the attention
+graph checks on each run that the mask hides those too, and otherwise computes the attention
 again from the updated cache.
 """
 
@@ -18,10 +18,16 @@ from onnxgen.ir.graph import Node, Value
 from onnxgen.options import CompileOptions
 from onnxgen.passes.attention.fuse import ATTENTION
 from onnxgen.passes.rotary import SWAP_HEADS_AND_SEQUENCE
-from onnxgen.passes.states.attention import CacheRead, attend_to_first, cache_read, visible_lengths
+from onnxgen.passes.states.attention import (
+    CacheRead,
+    attend_to_first,
+    cache_read,
+    longest,
+    visible_lengths,
+)
 from onnxgen.passes.states.parts import GROUP_QUERY_ATTENTION, Part, Ports
 from onnxgen.passes.states.writes import window_of
-from onnxgen.recipes.control_flow import branch
+from onnxgen.recipes.control_flow import branch, rarely_replaced
 from onnxgen.recipes.slicing import Bounds, Entry, slice_axes
 from onnxgen.rewriting.rules import Declined, Outcome, Rule, rule
 from onnxgen.semantics.evaluation import small_contents
@@ -43,7 +49,7 @@ class _Mask:
 
     whole: Value
     cropped: Value
-    is_causal: Value
+    shows_later_keys: Value
     visible: Value | None
 
 
@@ -120,23 +126,24 @@ def _mask(b: Builder, bias: Value, positions: Value, capacity: int, stop: Entry)
     was_half = (cast := bias.made_by("Cast")) and cast[0].dtype == F16
     added = whole if was_half else above_lowest(b, whole)
 
-    def is_causal(visible: Value) -> Value:
-        return b.LessOrEqual(b.reduce("ReduceMax", b.Sub(visible, positions), [0], False), 1)
+    def shows_later_keys(visible: Value) -> Value:
+        ahead = b.Sub(visible, b.cast(positions, F32))
+        return b.Greater(b.reduce("ReduceMax", ahead, [0], False), 1)
 
     if _ends_with(positions, stop):
         # A single query then has no later key, so a decoding step skips the test.
         (flag,) = branch(
             b,
             b.Equal(b.sizes(positions.dims), 1),
-            lambda: [b.constant(True)],
-            lambda: [is_causal(visible_lengths(b, whole, capacity))],
+            lambda: [b.constant(False)],
+            lambda: [shows_later_keys(visible_lengths(b, whole, capacity))],
         )
         return _Mask(whole, added, flag, None)
     visible = visible_lengths(b, whole, capacity)
     # Pad crops where its count is negative.
     surplus = b.Sub(_total(b, positions), b.Shape(whole, start=3))
     cropped = b.Pad(added, b.concat([b.sizes([0] * 7), surplus], 0), -math.inf)
-    return _Mask(whole, cropped, is_causal(visible), b.reduce("ReduceMax", visible, [0]))
+    return _Mask(whole, cropped, shows_later_keys(visible), longest(b, visible))
 
 
 def _new_rows(b: Builder, read: CacheRead, dims: tuple[Dim, ...]) -> Value:
@@ -176,9 +183,7 @@ def _fuse(
     types = [(F32, query.dims), (F32, shape), (F32, shape)]
     attended, *presents = b.append(GROUP_QUERY_ATTENTION, inputs, types, attrs)
 
-    rows = [batch * length, heads * width]
-
-    def again() -> list[Value]:
+    def again() -> Value:
         assert mask
         with b.exact_types():
             x = b.slice(packed, 2, 0, heads * width)
@@ -190,11 +195,11 @@ def _fuse(
             x = b.transpose(b.reshape(x, [batch, length, heads, width]), SWAP_HEADS_AND_SEQUENCE)
             visible = mask.visible or _total(b, positions)
             y = attend_to_first(b, [x, *presents, mask.whole], visible, node.attrs["scale"])
-            return [b.reshape(join_heads(b, y), rows)]
+            return join_heads(b, y)
 
     result = attended
     if mask and not (length == 1 and _ends_with(positions, keys.stop)):
-        (result,) = branch(b, mask.is_causal, lambda: [b.reshape(attended, rows)], again)
+        result = rarely_replaced(b, attended, mask.shows_later_keys, again)
     if checks_rows:
         end = _total(b, positions)
         result = _fail_if_rows_were_lost(b, result, pasts[0], presents[0], end, mask)
@@ -221,7 +226,7 @@ def _fail_if_rows_were_lost(
     def sample(x: Value) -> Value:
         return b.Slice(x, [0, 0], b.concat([length, b.sizes([HEAD_MULTIPLE])], 0), [2, 3])
 
-    def examine() -> list[Value]:
+    def examine() -> Value:
         # This branch runs after the kernel, so `past` equals `present` if they are one buffer.
         before = sample(past)
         is_copy = b.Greater(b.ReduceL1(b.Sub(before, after), keepdims=0), 0)
@@ -234,10 +239,10 @@ def _fail_if_rows_were_lost(
         # ONNX has no assertion. A Reshape to the wrong size fails, and reports its node's name.
         message = "this step needs each cache's input and output bound to one buffer"
         with b.at(b.site and replace(b.site, name=message)):
-            return [b.refine(b.Reshape(result, b.Add(b.sizes(result.dims), lost)), result.dims)]
+            return b.refine(b.Reshape(result, b.Add(b.sizes(result.dims), lost)), result.dims)
 
     with b.exact_types():
         after = sample(present)
         sizes = magnitudes(after)
         has_zero_row = b.Equal(b.ReduceMin(sizes, keepdims=0), 0)
-        return branch(b, has_zero_row, examine, lambda: [result])[0]
+        return rarely_replaced(b, result, has_zero_row, examine)

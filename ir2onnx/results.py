@@ -28,6 +28,10 @@ class Input(TypedDict):
     default_value: NotRequired[float | str]
     color: NotRequired[str]
     description: NotRequired[str]
+    feature: NotRequired[bool]
+    strict: NotRequired[bool]
+    keys: NotRequired[list[str | int]]
+    categories: NotRequired[list[str | int]]
 
 
 class Output(TypedDict):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 
 from irsource.errors import SourceError, located
 from mil2onnx.classical import features, predictors
@@ -40,4 +41,4 @@ def read_classical(kind: str, model: Record, listing: Listing, request: Request)
             raise SourceError(", ".join(unknown[:5]), hint=hint)
         stage = Stage(model.description, request, span, kind)
         READERS[kind](stage, settings)
-        return stage.function()
+        return replace(stage.function(), model_type=kind)

@@ -51,15 +51,19 @@ def read_picture(path: Path, port: Port, diagnostics: Diagnostics) -> Array:
 
 def picture_array(given: Picture, name: str, port: Port, diagnostics: Diagnostics) -> Array:
     """The picture in the size, layout and colour order of `port`. Messages call it `name`."""
-    from PIL import Image, ImageOps
+    from PIL import ExifTags, Image, ImageOps
 
     layout = _layout(port)
     mode = {"GRAYSCALE": "L", "BGR": "RGB", "BGRA": "RGBA"}.get(layout.color, layout.color)
     with _decoding(name):
-        picture = _in_8_bits(ImageOps.exif_transpose(given) or given, given.format)
+        # Pillow would copy a picture that needs no change, which is slow for a photo.
+        given.load()
+        is_upright = given.getexif().get(ExifTags.Base.Orientation, 1) == 1
+        upright = given if is_upright else ImageOps.exif_transpose(given) or given
+        picture = _in_8_bits(upright, given.format)
         if mode != "RGBA" and picture.has_transparency_data:
             picture = _on_background(picture, name, diagnostics)
-        picture = picture.convert(mode)
+        picture = picture if picture.mode == mode else picture.convert(mode)
     height, width = _size(port, layout.height_axis, picture.height, picture.width)
     if picture.size != (width, height):
         diagnostics.warn(

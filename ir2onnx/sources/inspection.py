@@ -9,6 +9,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import cast
 
+import numpy as np
+
 from ir2onnx.error_handling import place_of
 from ir2onnx.metadata import describe_outputs, describe_port, describe_states
 from ir2onnx.options import Settings
@@ -23,7 +25,6 @@ from ir2onnx.sources.weight_summary import summed_weights
 from irsource.errors import Diagnostics, SourceError
 from irsource.frontend import ReadOptions, Site, StoredWeight
 from onnxgen.options import CompileOptions
-from onnxgen.pipeline import BACKENDS, backend_of
 
 
 def inspect_source(
@@ -101,6 +102,10 @@ def _weights(weights: Sequence[StoredWeight]) -> Weights:
 
 def _packed_on(form: str) -> list[str]:
     """The targets with kernels for this form. Whether a layer fits them shows when compiling."""
+    if form in np.sctypeDict:  # A plain tensor. The passes take longer to import than all the rest.
+        return []
+    from onnxgen.pipeline import BACKENDS, backend_of
+
     return [name for name in BACKENDS if backend_of(CompileOptions(target=name)).packs(form)]
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -16,7 +17,6 @@ from irsource.weights import Weight
 from mil2onnx import reference
 from mil2onnx.model import fixed_shape
 from mil2onnx.program import Blob, Block, Program, Ref, Statement, TensorType, Variable, walk
-from mil2onnx.traversal import prune
 from mil2onnx.weights.bind import blobs_of
 
 # The ios16 operators whose argument is a flat stream of bits, where ios18 has a sub-byte tensor.
@@ -34,9 +34,10 @@ def exported_weights(program: Program, with_parts: bool) -> list[StoredWeight]:
     read |= {output.name for output in program.body.outputs}
     unpacked: dict[Weight, Weight] = {}
     dense, parts = [], set()
+    places = {result.name: i for i, s in enumerate(constants) for result in s.results}
     for statement in filter(_decompresses, constants):
         for result in statement.results:
-            body = prune(Block((), constants, (Ref(result.name, result.span),)))
+            body = _needed(result.name, constants, places)
             blobs = [blob.weight for _, _, blob in blobs_of(body)]
             if not blobs or any(weight.state == "absent" for weight in blobs):
                 continue
@@ -55,6 +56,17 @@ def exported_weights(program: Program, with_parts: bool) -> list[StoredWeight]:
 
 def _decompresses(statement: Statement) -> bool:
     return statement.op.startswith("constexpr_")
+
+
+def _needed(name: str, statements: Sequence[Statement], places: Mapping[str, int]) -> Block:
+    """The statements that compute `name`. Unlike `prune`, this does not visit the others."""
+    needed, pending = set(), [name]
+    while pending:
+        if (place := places.get(pending.pop())) is not None and place not in needed:
+            needed.add(place)
+            pending += statements[place].uses()
+    span = statements[places[name]].span
+    return Block((), tuple(statements[place] for place in sorted(needed)), (Ref(name, span),))
 
 
 def _dense(program: Program, result: Variable) -> Weight:

@@ -143,6 +143,7 @@ def test_bars_are_drawn_on_a_terminal_only(monkeypatch, capsys, terminal):
     [
         (["--help"], {"numpy", "onnx", "onnxruntime", "rich"}),
         (["convert", "m.mlmodelc"], {"onnxruntime", "rich", "relay2onnx"}),
+        (["inspect", "m.mlmodelc"], {"onnxruntime", "onnxgen.pipeline"}),
         (["run", "m.mlmodelc", "--provider", "reference"], {"onnx", "onnxruntime"}),
     ],
 )

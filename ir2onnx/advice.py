@@ -104,7 +104,8 @@ def warn_of_quantize(compiled: Compiled, options: CompileOptions, diagnostics: D
     elif options.quantize and growth is None:
         diagnostics.warn(
             "--quantize int8 changed nothing: it applies to matrix products with a constant "
-            f"weight of at least {LEAST_ELEMENTS} elements, and the model has none"
+            f"weight of at least {LEAST_ELEMENTS} elements and, with --calibrate, to convolutions "
+            "that are wide enough to gain by it; the model has none"
         )
     elif growth and growth > _NOTICEABLE_GROWTH:
         diagnostics.warn(

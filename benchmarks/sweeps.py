@@ -5,6 +5,7 @@ A graph is a function of the builder, makers of inputs and of weights, and the s
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -18,6 +19,7 @@ from onnxgen.targets.cpu import (
     nchwc,
     polyphase_conv,
     transposes,
+    winograd,
 )
 
 
@@ -46,6 +48,11 @@ def conv(b, x, weight, channels, kernel=3, **attrs):
     window = [kernel] * (x.rank - 2)
     filters = weight(channels, x.dims[1] // attrs.get("group", 1), *window)
     return b.Conv(x, filters, weight(channels), pads=[kernel // 2] * 2 * len(window), **attrs)
+
+
+def wide_pair(b, given, weight, size, channels):
+    x = given(1, channels, size, size)
+    return conv(b, b.Relu(conv(b, x, weight, channels)), weight, channels)
 
 
 def conv_1d(b, given, weight, size, group=1):
@@ -212,6 +219,17 @@ SWEEPS = [
             {"LEAST_NARROW_RESULT": 0},
         )
         for channels in (1, 4)
+    ),
+    *(
+        Sweep(
+            f"Winograd on {channels} channels, by side",
+            winograd.rules()[0],
+            partial(wide_pair, channels=channels),
+            sides,
+            {"LEAST_GAIN": 0},
+            {"LEAST_GAIN": math.inf},
+        )
+        for channels, sides in [(64, [28, 56]), (128, [14, 28, 56, 112]), (256, [14, 20, 28, 56])]
     ),
     Sweep(
         "pixel shuffle in two transposes, by side",

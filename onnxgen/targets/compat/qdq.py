@@ -65,6 +65,17 @@ def clip_before_quantizing(b: Builder, node: Node) -> Outcome:
     return b.QuantizeLinear(limited, quantizer[1], quantizer[2])
 
 
+@rule(*VIEWS, "MaxPool")
+def move_between_pairs(b: Builder, node: Node) -> Outcome:
+    """Pool or rearrange floats rather than codes, so that each quantizer has its dequantizer."""
+    quantizer = node[0].node
+    if quantizer is None or quantizer.op != "QuantizeLinear" or len(node.outputs) > 1:
+        return None
+    x = b.DequantizeLinear(node[0], *quantizer.inputs[1:])
+    moved = b.refine(b.op(node.op, x, *node.inputs[1:], **node.attrs), node.output.dims)
+    return b.QuantizeLinear(moved, *quantizer.inputs[1:])
+
+
 @rule("Conv")
 def add_bias_separately(b: Builder, node: Node) -> Outcome:
     """Move the bias of a quantized layer into an Add.
@@ -158,7 +169,7 @@ def pair_quantizers(rewriter: Rewriter) -> None:
     for group in layers:
         _rescale_layer(b, group, scales.get(group.quantizer, 1), zeros.get(group.quantizer))
     b.main.remove_dead_nodes()
-    rewriter.run([clip_before_quantizing], required=True)
+    rewriter.run([clip_before_quantizing, move_between_pairs], required=True)
 
 
 def _rescale_sum(

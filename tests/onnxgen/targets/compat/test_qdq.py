@@ -127,3 +127,19 @@ def test_the_runtimes_quantizer_takes_the_model(tmp_path):
     assert "Transpose" not in {
         node.op_type for node in onnx.load(tmp_path / "small.onnx").graph.node
     }
+
+
+def test_only_dequantizers_read_codes():
+    def graph(b, x):
+        n = InGraph(b)
+        x = n.rounded(n.layer(n.rounded(x, 0.03, 120), WEIGHTS[0]), 0.02, 130)
+        x = b.swap_last_axes(b.MaxPool(x, kernel_shape=[5, 1]))
+        return n.rounded(n.layer(x, WEIGHTS[1]), 0.05, 140)
+
+    n, model = InNumpy(), build(graph, X, target="compat")
+    x = n.rounded(n.layer(n.rounded(X, 0.03, 120), WEIGHTS[0]), 0.02, 130)
+    want = n.rounded(n.layer(x.max(2)[..., None], WEIGHTS[1]), 0.05, 140)
+    np.testing.assert_allclose(model(X), want, atol=0.051)
+    nodes = model.compiled.model.graph.node
+    quantized = {node.output[0] for node in nodes if node.op_type == "QuantizeLinear"}
+    assert {node.op_type for node in nodes if node.input[0] in quantized} == {"DequantizeLinear"}

@@ -11,6 +11,7 @@ inputs. Until this stage W is two constant pseudo-ops, `ScaledWeight(PackedBits(
    The file is as small, and the runtime folds those nodes into a float matrix as it loads.
 
 With --quantize int8, step 2 also takes float weights: `rounding` quantizes them to blocks for
-MatMulNBits, and `to_int8` to one scale for each output for MatMulInteger. `embeddings` does for a
-Gather what step 2 does for a product. `stage` runs all of this in order.
+MatMulNBits, and `int8_weights` to one scale for each output, for the products of `to_int8`. Their
+input is changed first, as `conditioning` chooses, with a `rotation`; `gptq` rounds them by samples.
+`embeddings` does for a Gather what step 2 does for a product. `stage` runs all of this in order.
 """

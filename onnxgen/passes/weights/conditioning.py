@@ -51,6 +51,11 @@ class Conditioning:
     # The codes fitted to that covariance, by a digest of their weight. Trials need them again.
     fitted_codes: dict[bytes, Array] = field(default_factory=dict)
 
+    @property
+    def is_fitted(self) -> bool:
+        """Whether it suits only one input, so that a weight in this basis cannot be shared."""
+        return any(part is not None for part in (self.center, self.scale, self.covariance))
+
     def fits(self, width: int) -> bool:
         """Whether it was made for an input of this width, which a rewrite may have changed."""
         vectors = (self.center, self.scale, self.covariance.mean if self.covariance else None)

@@ -19,6 +19,7 @@ from onnxgen.passes.weights.rotation import Rotations, rotate_by
 LEAST_SIDE = 32
 LEAST_ELEMENTS = 1 << 14
 INTEGER_PRODUCT = f"{CONTRIB}MatMulIntegerToFloat"
+_Key = tuple[tuple[Value, bool], Conditioning | None]
 _TINY = float(np.finfo(F32).tiny)
 
 
@@ -46,7 +47,8 @@ class IntegerStore:
 
     def __init__(self, for_onnx_runtime: bool) -> None:
         self._for_onnx_runtime = for_onnx_runtime
-        self._stored: dict[tuple[Value, bool], tuple[Integers, Conditioning]] = {}
+        # By the matrix's key and, if the form was fitted to one input, by that conditioning.
+        self._stored: dict[_Key, tuple[Integers, Conditioning]] = {}
         self._rotations = Rotations()
         # Products that share these constants are merged up to their kernels by CSE.
         self._factors: dict[Conditioning, Value] = {}
@@ -54,20 +56,22 @@ class IntegerStore:
 
     @property
     def sources(self) -> set[Value]:
-        return {source for source, _ in self._stored}
+        return {source for (source, _), _ in self._stored}
 
     def product(self, b: Builder, layer: Layer, planned: object = None) -> Value:
-        """A weight that several layers share is stored for the conditioning of the first."""
+        """`planned` is the `calibration` of the layer's node."""
         matrix = layer.matrix
         if isinstance(planned, Conditioning) and planned.fits(matrix.shape[1]):
             wanted = planned
         else:
             wanted = plain_conditioning(layer.x)
-        if matrix.key not in self._stored and has_own_codes(matrix):
-            self._stored[matrix.key] = own_codes(b, matrix), Conditioning(1, wanted.per_row)
-        elif matrix.key not in self._stored:
-            self._stored[matrix.key] = rounded(b, matrix, wanted), wanted
-        weight, conditioning = self._share(b, matrix), self._stored[matrix.key][1]
+        key = matrix.key, wanted if wanted.is_fitted else None
+        if key not in self._stored and has_own_codes(matrix):
+            self._stored[key] = own_codes(b, matrix), Conditioning(1, wanted.per_row)
+        elif key not in self._stored:
+            self._stored[key] = rounded(b, matrix, wanted), wanted
+        whole, conditioning = self._stored[key]
+        weight = _share(b, matrix, whole)
         x = self._conditioned(b, b.cast(layer.x, F32), conditioning)
         bias = layer.bias and b.cast(layer.bias, F32)
         if weight.offsets:
@@ -77,9 +81,10 @@ class IntegerStore:
 
     def rows(self, b: Builder, matrix: Matrix, indices: Value) -> Value | None:
         """Rows of an embedding in fp32, if a product has stored the same table."""
-        if matrix.key not in self._stored:
+        if (matrix.key, None) not in self._stored:
             return None
-        weight, conditioning = self._share(b, matrix), self._stored[matrix.key][1]
+        whole, conditioning = self._stored[matrix.key, None]
+        weight = _share(b, matrix, whole)
         rows = b.cast(b.Gather(weight.codes, indices, axis=1), F32)
         if weight.zero_points:
             rows = b.Sub(rows, b.cast(b.Gather(weight.zero_points, indices), F32))
@@ -87,21 +92,7 @@ class IntegerStore:
         if conditioning.rotation > 1:
             inverse = b.swap_last_axes(self._rotations.matrix(b, conditioning.rotation))
             rows = rotate_by(b, rows, inverse)
-        return rows if conditioning.scale is None else b.Div(rows, conditioning.scale)
-
-    def _share(self, b: Builder, matrix: Matrix) -> Integers:
-        whole, factors = self._stored[matrix.key][0], matrix.output_factors
-
-        def scaled(vector: Value) -> Value:
-            part = matrix.rows_of(b, vector)
-            return b.Mul(part, factors) if factors else part
-
-        return Integers(
-            matrix.rows_of(b, whole.codes, axis=1),
-            scaled(whole.scales),
-            whole.zero_points and matrix.rows_of(b, whole.zero_points),
-            whole.offsets and scaled(whole.offsets),
-        )
+        return rows
 
     def _conditioned(self, b: Builder, x: Value, conditioning: Conditioning) -> Value:
         """The shift and the factor fold into a norm before them that has no other user."""
@@ -136,6 +127,21 @@ class IntegerStore:
             y = b.Mul(b.cast(sums, F32), b.Mul(x.scale, weight.scales))
         y = b.Mul(y, x.row_scales) if x.row_scales else y
         return b.Add(y, bias) if bias else y
+
+
+def _share(b: Builder, matrix: Matrix, whole: Integers) -> Integers:
+    """The matrix's own outputs of its source's int8 form, with its factors applied."""
+
+    def scaled(vector: Value) -> Value:
+        part = matrix.rows_of(b, vector)
+        return b.Mul(part, matrix.output_factors) if matrix.output_factors else part
+
+    return Integers(
+        matrix.rows_of(b, whole.codes, axis=1),
+        scaled(whole.scales),
+        whole.zero_points and matrix.rows_of(b, whole.zero_points),
+        whole.offsets and scaled(whole.offsets),
+    )
 
 
 def integer_product(b: Builder, inputs: Sequence[Value | None]) -> Value:

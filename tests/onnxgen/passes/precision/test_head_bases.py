@@ -63,6 +63,9 @@ class Variant(SelfAttention):
         if kind == "second projection":
             extra = b.Gemm(joined, weight(128, 128, 9))
         last = shared if kind == "shared weight" else self.weights[3]
+        if kind == "shared output weight":
+            last = b.constant(last)
+            extra = b.Gemm(x, last)
         return [b.Gemm(joined, last), *filter(None, [extra])]
 
 
@@ -71,7 +74,7 @@ class Variant(SelfAttention):
     [
         *["run-time bias", "scaled Gemm", "activation", "interleaved heads", "keys too"],
         *["joined otherwise", "values read", "result read", "rows read", "second projection"],
-        "shared weight",
+        *["shared weight", "shared output weight"],
     ],
 )
 def test_other_attention_is_rotated_at_run_time(kind):

@@ -3,6 +3,7 @@ import pytest
 
 from onnxgen.passes.weights import conditioning
 from onnxgen.passes.weights.rotation import rotation, rotation_size
+from tests.support.compressed import Quantized, linear
 from tests.support.graphs import build, normal
 from tests.support.transformers import layer_norm, samples, snr, weight, with_outliers
 
@@ -120,3 +121,16 @@ def test_correlated_inputs_take_up_the_rounding_of_each_other_and_cannot_saturat
     assert snr(fitted(x), x @ matrix + BIAS) > snr(blind(x), x @ matrix + BIAS) + 2
     (codes,) = (w.load() for w in fitted.compiled.weights.values() if w.shape == matrix.shape)
     assert np.abs(codes[::2].astype(int) + codes[1::2]).max() <= 128
+
+
+def test_slices_of_one_packed_weight_are_each_fitted_to_their_own_input():
+    packed = Quantized((320, 128), (320, 4), bits=8)
+
+    def cross(b, x):
+        whole, shifted = packed(b), b.Add(b.Neg(x), 50.0)
+        first, second = (b.slice(whole, 0, start, start + 160) for start in (0, 160))
+        return linear(b, shifted, first), linear(b, x, second)
+
+    model = build(cross, X, quantize="int8", calibrate=samples(24, 128), min_snr=1)
+    assert snr(model(X)[1], X @ packed.dense[160:].T) > 35
+    assert model.file_bytes < 1.4 * packed.dense.size

@@ -51,7 +51,7 @@ class ModelInfo:
 
     @property
     def has_32_bits(self) -> bool:
-        """Whether the inputs and outputs have 32 bits, whatever their types in the source."""
+        """Whether integer inputs and outputs are int32, whatever their types in the source."""
         return (self.options or {}).get("target") == "web"
 
     def with_labels(self, outputs: Mapping[str, Array]) -> dict[str, Array]:

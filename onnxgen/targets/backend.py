@@ -31,7 +31,7 @@ class Backend:
     default_opset: int | None = None
     # Whether a classifier gives the index of a label that is a string.
     indexes_labels: bool = False
-    # Whether the inputs and outputs have 32 bits, whatever their types in the source.
+    # Whether fp16 inputs and outputs become fp32, and integers int32.
     has_32_bit_interface: bool = False
     # The oldest release of ONNX Runtime in which the provider runs what this target writes.
     oldest_release: Release = OLDEST

@@ -5,7 +5,7 @@ from __future__ import annotations
 from irsource.arrays import DType
 from onnxgen.analysis.ranges import fits_type
 from onnxgen.building.builder import Builder
-from onnxgen.ir.dtypes import F32, I32, STRING
+from onnxgen.ir.dtypes import F16, F32, I32, STRING
 from onnxgen.passes.precision.to_fp32 import retype_interface
 from onnxgen.passes.states.parts import Ports
 
@@ -23,7 +23,10 @@ def index_labels(ports: Ports) -> list[str]:
 
 
 def use_32_bits(b: Builder, ports: Ports) -> None:
-    """Make float inputs and outputs fp32, and integers int32."""
+    """Make fp16 inputs and outputs fp32, and integers int32.
+
+    Doubles stay, since rounding one can send it down another branch of a decision tree.
+    """
     results = b.main.outputs
     retype_interface(b, _in_32_bits)
     for name, value in zip(ports.output_names, results, strict=True):
@@ -38,4 +41,4 @@ def use_32_bits(b: Builder, ports: Ports) -> None:
 
 
 def _in_32_bits(dtype: DType) -> DType:
-    return {"f": F32, "i": I32, "u": I32}.get(dtype.kind, dtype)
+    return F32 if dtype == F16 else I32 if dtype.kind in "iu" else dtype

@@ -167,3 +167,9 @@ def test_compat_names_the_oldest_runtime():
     result = invoke("convert", EXAMPLES / "attention.mil", "--target", "compat")
     assert "needs   ONNX Runtime 1.15 or later\n" in result.out
     assert onnx.load("attention.onnx").ir_version == 7
+
+
+def test_doubles_are_not_rounded_for_the_web():
+    source = saved("m.relay", "def @main(%x: Tensor[(1), float64]) { greater(%x, 1f64) }")
+    assert "to the CPU" in invoke("convert", source, "--target", "web").err
+    assert ir2onnx.load("m.onnx")([1 + 1e-12])["output_0"].all()

@@ -43,8 +43,10 @@ def round_by_floor(b: Builder, node: Node) -> Value:
 @rule("Sign")
 def sign_by_comparing(b: Builder, node: Node) -> Outcome:
     x = node[0]
-    if node.output.is_constant or x.dtype.kind == "u":
+    if node.output.is_constant:
         return None
+    if x.dtype.kind == "u":
+        return b.Min(x, 1)
     # The input stands for 0 and NaN.
     return b.Where(b.Greater(x, 0), 1, b.Where(b.Less(x, 0), -1, x))
 

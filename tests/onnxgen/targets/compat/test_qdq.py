@@ -8,7 +8,9 @@ from onnxruntime.quantization import quantize_dynamic
 
 from onnxgen.ir.dtypes import F32
 from onnxgen.output.writer import write
+from onnxgen.targets.compat import qdq
 from tests.support.graphs import build, normal
+from tests.support.near_misses import fires
 from tests.support.quantized import codes, dequantize, quantize
 
 X = normal(1, 8, 5, 5)
@@ -143,3 +145,23 @@ def test_only_dequantizers_read_codes():
     nodes = model.compiled.model.graph.node
     quantized = {node.output[0] for node in nodes if node.op_type == "QuantizeLinear"}
     assert {node.op_type for node in nodes if node.input[0] in quantized} == {"DequantizeLinear"}
+
+
+@pytest.mark.parametrize(
+    ("rule", "graph"),
+    [
+        (
+            qdq.add_bias_separately,
+            lambda b: b.Conv(b.example(1, 2, 3), b.Neg(b.example(2, 2, 1)), b.parameter(2)),
+        ),
+        (qdq.transpose_codes, lambda b: b.Gemm(b.example(2, 3), b.Neg(b.example(2, 3)), transB=1)),
+        (
+            qdq.move_between_pairs,
+            lambda b: b.multi(
+                "MaxPool", b.QuantizeLinear(b.example(1, 2, 4), 0.5), outputs=2, kernel_shape=[2]
+            )[1],
+        ),
+    ],
+)
+def test_float_layers_and_pools_with_indices_stay(rule, graph):
+    assert not fires(rule, graph)

@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 
-from onnxgen.ir.dtypes import BOOL, F32, I8, I16, I32, I64, U8
+from onnxgen.ir.dtypes import BOOL, F32, F64, I8, I16, I32, I64, U8, U32
 from onnxgen.targets.web import integers
 from tests.support.graphs import build
-from tests.support.near_misses import fires_and_agrees, near_misses
+from tests.support.near_misses import fires, fires_and_agrees, near_misses
 from tests.support.quantized import codes
 
 X = np.int32([-(2**31), -(2**24) - 1, -300, -129, -7, -1, 0, 1, 7, 128, 300, 2**24 + 1, 2**31 - 1])
@@ -19,6 +19,7 @@ ON_THE_GPU = {
     "negative divisor": (lambda b, x: b.Mod(x, -7), lambda x: x % -7),
     "truncated remainder": (lambda b, x: b.Mod(x, 7, fmod=1), lambda x: np.fmod(x, 7)),
     "mask": (lambda b, x: b.BitwiseAnd(x, 15), lambda x: x & 15),
+    "sign of bytes": (lambda b, x: b.Sign(b.cast(x, U8)), lambda x: np.sign(x.astype(U8))),
     "magnitude": (lambda b, x: b.Abs(x), np.abs),
     "negation": (lambda b, x: b.Neg(x), np.negative),
     "slice": (lambda b, x: b.slice(x, 0, -2, 1, -3), lambda x: x[-2:1:-3]),
@@ -90,3 +91,56 @@ def test_a_zero_point_for_each_row_keeps_the_integer_product():
         return b.MatMulInteger(x, b.constant([[1, 2], [3, 4]], U8), None, zeros)
 
     assert not fires_and_agrees(integers.multiply_bytes_in_floats, graph)
+
+
+RULES = {
+    "Concat": (integers.compute_in_32_bits, lambda b, x: b.concat([b.cast(x, I16)] * 2, 0)),
+    "Slice": (integers.slice_integers_by_gathering, lambda b, x: b.slice(x, 0, 1)),
+    "Cast": (integers.skip_missing_type, lambda b, x: b.cast(b.cast(x, I64), I32)),
+    "Mod": (integers.remainder_by_division, lambda b, x: b.Mod(x, 3)),
+    "Neg": (integers.negate_by_subtracting, lambda b, x: b.Neg(x)),
+    "Where": (
+        integers.wrap_negative_indices,
+        lambda b, x: b.Where(b.Less(y := b.cast(x, I64), 0), b.Add(y, 5), y),
+    ),
+    "MatMulInteger": (
+        integers.multiply_bytes_in_floats,
+        lambda b, x: b.MatMulInteger(y := b.reshape(b.cast(x, U8), [9, 9]), y),
+    ),
+}
+
+
+@near_misses({"is_input": False})
+@pytest.mark.parametrize("op", RULES)
+def test_constants_are_left_to_be_folded(op, change):
+    rule, operation = RULES[op]
+
+    def graph(b, is_input=True):
+        return operation(b, b.parameter(81, dtype=I32, is_input=is_input))
+
+    assert fires(rule, graph, **change) == (not change)
+
+
+@pytest.mark.parametrize("op", ["Slice", "Neg"])
+def test_floats_have_their_own_kernels(op):
+    rule, operation = RULES[op]
+    assert not fires(rule, lambda b: operation(b, b.example(9)))
+
+
+@near_misses({"middle": F64}, {"middle": U32})
+def test_only_missing_integer_types_are_skipped(change):
+    def graph(b, middle=I16):
+        return b.cast(b.cast(b.example(9, dtype=U8), middle), F32)
+
+    assert fires_and_agrees(integers.skip_missing_type, graph, **change) == (not change)
+
+
+def test_doubles_are_not_narrowed():
+    assert not fires(
+        integers.compute_in_32_bits,
+        lambda b: b.Neg(b.Clip(b.Clip(b.example(9, dtype=F64), 0, 1), 0, 0.5)),
+    )
+
+
+def test_a_remainder_of_floats_stays():
+    assert not fires(integers.remainder_by_division, lambda b: b.Mod(b.example(9), 2, fmod=1))

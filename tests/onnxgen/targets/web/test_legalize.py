@@ -3,6 +3,7 @@ import pytest
 
 from onnxgen.ir.dtypes import F16, F32, I32
 from onnxgen.targets.web import legalize
+from tests.support.compressed import Quantized, linear
 from tests.support.graphs import build, normal
 from tests.support.near_misses import agreeing_model, fires, fires_and_agrees, near_misses
 
@@ -60,11 +61,12 @@ def test_channels_that_webgpu_reads_wrongly_are_padded(change):
     assert fires_and_agrees(legalize.pad_input_channels, graph, **change) == (not change)
 
 
-@near_misses({"middle": I32}, {"is_input": False}, {"op": "Neg"})
+@near_misses({"middle": I32}, {"is_input": False}, {"op": "RandomNormalLike"})
 def test_a_rounding_to_fp16_is_skipped(change):
     def graph(b, middle=F16, is_input=True, op=None):
-        rounded = b.cast(b.parameter(99, is_input=is_input), middle)
-        return b.cast(b.op(op, rounded) if op else rounded, F32)
+        x = b.parameter(99, is_input=is_input)
+        rounded = b.append(op, [x], [(F16, x.dims)], {"dtype": F16})[0] if op else b.cast(x, middle)
+        return b.cast(rounded, F32)
 
     assert fires(legalize.skip_rounding_to_fp16, graph, **change) == (not change)
 
@@ -83,4 +85,24 @@ def test_arithmetic_on_sizes_is_not_named():
 
     model = build(graph, normal(5), flexible=[5], **WEB)
     assert model(np.zeros(3, F32)).tolist() == [0, 1, 0]
+    assert not model.warnings
+
+
+@pytest.mark.parametrize(
+    ("rule", "graph"),
+    [
+        (legalize.sign_by_comparing, lambda b: b.Sign(b.parameter(99))),
+        (legalize.by_and_and_not, lambda b: b.Or(b.Greater(b.parameter(99), 0), True)),
+        (legalize.search_in_int32, lambda b: b.ArgMax(b.parameter(99, 99))),
+    ],
+)
+def test_constants_are_left_to_be_folded(rule, graph):
+    assert not fires(rule, graph)
+
+
+def test_quantized_weights_stay_packed():
+    weight, x = Quantized((64, 64), (64, 2)), normal(2, 64)
+    model = build(lambda b, x: linear(b, x, weight(b)), x, **WEB)
+    np.testing.assert_allclose(model(x), x @ weight.dense.T, atol=1e-4)
+    assert "MatMulNBits" in model.ops
     assert not model.warnings

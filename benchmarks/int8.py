@@ -1,6 +1,6 @@
 """Race trained networks with --quantize int8 against PyTorch's export, for speed and accuracy.
 
-    python -m benchmarks.int8 build FOLDER  # needs torch, coremltools, transformers, scikit-image
+    python -m benchmarks.int8 build FOLDER  # needs torch, coremltools, transformers, timm, skimage
     python -m benchmarks.int8 race FOLDER   # needs only ir2onnx; OpenVINO joins if it is installed
 
 `build` downloads the models from Hugging Face, and skips what FOLDER already holds. `race` prints a

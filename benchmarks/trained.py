@@ -85,6 +85,14 @@ def dinov2() -> Case:
     return Case(Result(net, lambda y: y[:, 0]), calibration, test)
 
 
+def classifier(name: str) -> Case:
+    """The ImageNet logits of a convolutional network from timm."""
+    import timm
+
+    net = timm.create_model(name, pretrained=True, exportable=True)
+    return Case(net.half().float(), *map(crops, PHOTOGRAPHS))
+
+
 def spoken(text: str, voice: str) -> np.ndarray:
     """The text as sound, at 16 kHz."""
     command = ["espeak-ng", "--stdout", "-v", voice, text]
@@ -109,4 +117,7 @@ CASES: dict[str, Callable[[], Case]] = {
     "dinov2_small": dinov2,
     "whisper_tiny": partial(whisper_encoder, "openai/whisper-tiny"),
     "whisper_small": partial(whisper_encoder, "openai/whisper-small"),
+    "resnet18": partial(classifier, "resnet18.a1_in1k"),
+    "resnet50": partial(classifier, "resnet50.a1_in1k"),
+    "mobilenet_v2": partial(classifier, "mobilenetv2_100.ra_in1k"),
 }

@@ -122,7 +122,7 @@ def _fused(
 def _gate(b: Builder, node: Node) -> Value | None:
     """A HardSigmoid of codes that start where it does is the same codes, with another scale."""
     x = codes_of(b, trace(node[0]))
-    if x is None or x.scale <= 0 or not abs(closing_point(node) - x.offset) < SLACK * x.scale:
+    if x is None or not abs(closing_point(node) - x.offset) < SLACK * x.scale:
         return None
     scale = node.attrs.get("alpha", 0.2) * x.scale
     opened = round(1 / scale)

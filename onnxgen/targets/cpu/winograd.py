@@ -20,6 +20,8 @@ from onnxgen.ir.dtypes import F32, I32
 from onnxgen.ir.graph import Graph, Node, Value
 from onnxgen.rewriting.rules import Rule, rule
 from onnxgen.semantics.accessors import conv_attributes
+from onnxgen.semantics.operators import ELEMENTWISE, VIEWS
+from onnxgen.semantics.quantization import QUANTIZE, ROUND_AWAY
 from onnxgen.targets.cpu.channel_padding import is_plain_convolution
 from onnxgen.targets.cpu.feed_forward import CHANNELS_FIRST, CHANNELS_LAST
 
@@ -54,7 +56,10 @@ LEAST_GAIN = 1.4
 MOST_WEIGHT_BYTES = 256 << 20
 # A larger image is computed in bands of about this many tiles, which stay in the cache.
 BAND_TILES = 200
+# How many scales, shifts and clamps may lie between a layer and the rounding of its result.
+LONGEST_REQUANTIZATION = 8
 
+_ROUNDINGS = ("Ceil", "Floor", "Round", QUANTIZE, ROUND_AWAY)
 _KEEP_ZERO = ("Elu", "Gelu", "HardSwish", "LeakyRelu", "Relu", "Tanh")
 _PER_PIXEL = (*_KEEP_ZERO, "Add", "Clip", "HardSigmoid", "Mul", "Sigmoid")
 # An index so far below zero that its sum with any other is negative too.
@@ -85,7 +90,7 @@ def rules() -> list[Rule]:
     @rule("Conv")
     def convolve_by_winograd(b: Builder, node: Node) -> Value | None:
         nonlocal weight_bytes
-        if not _is_3x3(node) or _gain(node) < LEAST_GAIN:
+        if not _is_3x3(node) or _gain(node) < LEAST_GAIN or _is_rounded(node.output):
             return None
         needed = node[1].nbytes // 9 * POINTS
         if weight_bytes + needed > MOST_WEIGHT_BYTES:
@@ -100,9 +105,7 @@ def rules() -> list[Rule]:
         images = [x for x in node.operands if scalar_of(x) is None or x.rank > 3]
         if not images or any(x not in tiled or x.dims != node.output.dims for x in images):
             return None
-        parts = [tiled[x] for x in images]
-        if len({(part.down, part.across, part.table.dims) for part in parts}) > 1:
-            return None
+        parts = [tiled[x] for x in images]  # Images of one size have one order of tiles.
         inputs = [tiled[x].table if x in images else x for x in node.inputs]
         table = b.op(node.op, *inputs, **node.attrs)
         has_zeros = _keeps_zeros(node, parts)
@@ -131,6 +134,20 @@ def _is_3x3(node: Node) -> bool:
     attrs = conv_attributes(node)
     is_static = all(isinstance(size, int) for size in (*node[0].dims[1:], *node[1].dims))
     return is_static and {*attrs.strides, *attrs.dilations} == {1} and not attrs.pads_to_same_size
+
+
+def _is_rounded(value: Value, depth: int = LONGEST_REQUANTIZATION) -> bool:
+    """Whether the source rounds the value to whole numbers.
+
+    Sums of quantized operands are exact in the direct kernel, and often tie. Any error in the
+    transforms would break such a tie at random.
+    """
+    return any(
+        user.op in _ROUNDINGS
+        or (user.op == "Cast" and not user.output.is_float)
+        or (user.op in ELEMENTWISE | VIEWS and depth > 0 and _is_rounded(user.output, depth - 1))
+        for user in value.users
+    )
 
 
 def _result_size(node: Node) -> tuple[int, int]:

@@ -74,6 +74,8 @@ IN_FLOAT = {
     "a falling gate": lambda b, x: b.Mul(x, b.HardSigmoid(x, alpha=-0.2)),
     "a gate that opens above zero": lambda b, x: b.Mul(x, b.HardSigmoid(x, beta=-0.1)),
     "a hard swish whose input is read again": lambda b, x: b.Add(hard_swish(b, x), x),
+    "a hard swish of a negation": lambda b, x: hard_swish(b, b.Neg(b.LeakyRelu(x))),
+    "a gate that is read again": lambda b, x: b.Add(b.Mul(x, gate := b.HardSigmoid(x)), gate),
     "a dilated average": lambda b, x: b.AveragePool(x, kernel_shape=[2, 2], dilations=[2, 2]),
     "an average that overhangs": lambda b, x: b.AveragePool(
         x, kernel_shape=[4, 4], strides=[4, 4], ceil_mode=1, count_include_pad=1
@@ -138,7 +140,15 @@ def test_dynamic_dimensions():
     assert kernels(model)["QLinearConv"] == 3
 
 
-@pytest.mark.parametrize("options", [{"optimize": False}, {"opset": 17}, {"precision": "fp16"}])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"optimize": False},
+        {"opset": 17},
+        {"precision": "fp16"},
+        {"target": "compat"},
+    ],
+)
 def test_other_options(options):
     model = calibrated(between_layers(hard_swish), **options)
     assert kernels(model)["QLinearConv"] == model.compiled.fusions["integer_layer"] == 2

@@ -95,3 +95,11 @@ def test_a_table_that_no_layer_reads_stays():
 
     model = build(graph, np.zeros((16, 16), np.int32), optimize=False, **CPU)
     assert not model.ops["If"]
+
+
+def test_a_weight_without_a_zero_point_stays():
+    def graph(b, x):
+        return b.Gemm(x, b.DequantizeLinear(WEIGHT, 1.0))
+
+    x = X.astype(np.float32)
+    check_rules(signed_weights.RULES, graph, [x], x @ WEIGHT, atol=0.01 * (x @ WEIGHT).max())

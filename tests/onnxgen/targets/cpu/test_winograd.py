@@ -1,9 +1,10 @@
 import numpy as np
 import pytest
 
+from onnxgen.ir.dtypes import I32
 from onnxgen.targets.cpu import winograd
 from tests.support.graphs import build, normal
-from tests.support.layers import convolved
+from tests.support.layers import convolved, whole
 from tests.support.rewrites import cases, check_rules
 
 SAME = [1, 1, 1, 1]
@@ -141,6 +142,19 @@ def test_other_convolutions_stay(any_size, case):
     x, weight = normal(1, 4, 9, 10), normal(*shape)
     model = build(lambda b, x: b.Conv(x, weight, **attrs), x, target="cpu", **options)
     assert model.ops["Conv"] == 1
+
+
+ROUNDINGS = {
+    "round": (lambda b, x: b.Round(b.Mul(b.Relu(x), 0.5)), lambda x: np.rint(x.clip(0) / 2)),
+    "cast": (lambda b, x: b.cast(x, I32), np.trunc),
+}
+
+
+@cases(ROUNDINGS)
+def test_sums_that_are_rounded_stay_exact(any_size, case):
+    x, weight = whole(1, 4, 9, 10), whole(4, 4, 3, 3)
+    model = build(lambda b, x: case[0](b, b.Conv(x, weight, pads=SAME)), x, target="cpu")
+    np.testing.assert_array_equal(model(x), case[1](direct(x, weight)))
 
 
 def test_the_transformed_weights_of_a_model_are_limited(any_size, monkeypatch):

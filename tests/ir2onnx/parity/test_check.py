@@ -226,7 +226,7 @@ def test_the_examples_pass(example, flags):
         (["--atol", "z=1"], "`z`, which is not an output"),
         (["--expected", "out.npz"], "add --inputs"),
         (["absent.onnx"], "absent.onnx"),
-        (["m.mlmodelc/model.mil"], "damaged ONNX"),
+        (["text.onnx"], "damaged ONNX"),
         (["plain.onnx"], "the model takes `other`"),
         (["--html", "m.mlmodelc/model.mil"], "would overwrite"),
         (["plain.onnx", "--junit", "plain.onnx"], "would overwrite"),
@@ -234,6 +234,7 @@ def test_the_examples_pass(example, flags):
     ],
 )
 def test_bad_usage(words, message):
+    saved("text.onnx", "program(1.3) {}")
     onnx_file("g (float[1] other) => (float[1] y) { y = Relu(other) }")
     result = invoke("verify", bundle(), *words)
     assert result.status == 2

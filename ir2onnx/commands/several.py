@@ -30,7 +30,7 @@ def each_source(
 ) -> Outcome:
     """Print each result as it comes, and return the table. `detail` sums up a document for it."""
     parts: list[Outcome] = []
-    rows = [("result", "source", "seconds", "")]
+    rows = [("result", "seconds", "source", "")]
     for number, source in enumerate(sources, 1):
         start = time.perf_counter()
         part = _attempt(work, source, _within(reporter.progress, f"{number}/{len(sources)}"))
@@ -38,7 +38,7 @@ def each_source(
         text = part.errors[0].message if part.errors else detail(part.document)
         text = text if len(text) <= _WIDEST_DETAIL else f"{text[:_WIDEST_DETAIL]}..."
         seconds = f"{time.perf_counter() - start:.1f}"
-        rows.append((_VERDICTS[part.status], str(source), seconds, text))
+        rows.append((_VERDICTS[part.status], seconds, str(source), text))
         document = {"source": str(source), "status": part.status, **part.document}
         parts.append(replace(part, document=document))
         gc.collect()  # A graph is full of cycles, and `convert` runs without the collector.

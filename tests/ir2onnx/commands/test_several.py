@@ -36,7 +36,7 @@ def bug(monkeypatch):
 
 
 def table_of(result, rows):
-    return [line.split()[:2] for line in result.out.splitlines()[-rows - 1 : -1]]
+    return [line.split()[0:3:2] for line in result.out.splitlines()[-rows - 1 : -1]]
 
 
 def test_convert_goes_on_after_an_error_and_after_a_bug(sources, bug):

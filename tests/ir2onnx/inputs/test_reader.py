@@ -5,9 +5,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import ExifTags, Image
 
 import ir2onnx
+from ir2onnx.inputs.reader import InputReader
+from irsource.errors import Diagnostics
+from irsource.frontend import Port
 from tests.support.front import X, Y, bundle, colour_classifier, invoke, saved
 
 ORANGE, AS_BGR = (250, 120, 10), [[10, 120, 250]]
@@ -72,3 +75,16 @@ def test_a_missing_or_damaged_picture_is_our_error(model):
         for value in "cut.png", opened:
             with pytest.raises(ir2onnx.Error, match="cannot read the picture"):
                 model(value)
+
+
+def test_a_photo_is_turned_as_its_camera_recorded():
+    port = Port("x", np.dtype("f"), (1, None, None), "image", color="GRAYSCALE")
+    picture = Image.fromarray(np.array([[10, 20]], np.uint8))
+    exif = picture.getexif()
+    exif[ExifTags.Base.Orientation] = 6  # A quarter turn clockwise makes it upright.
+    picture.save("photo.png", exif=exif)
+    with Image.open("photo.png") as opened:
+        for value in opened, "photo.png":
+            assert InputReader([port]).read({"x": value}, Diagnostics())["x"].tolist() == [
+                [[10], [20]]
+            ]

@@ -98,6 +98,9 @@ def pad(
     pairs = [(0, 0)] * (x.ndim - pad.size // 2) + [(int(a), int(b)) for a, b in pad.reshape(-1, 2)]
     if mode == "constant":
         return padded(x, pairs, constant_val)
+    for pair, size in zip(pairs, x.shape, strict=True):
+        if mode == "reflect" and max(pair) >= max(size, 1):
+            raise ValueError(f"an axis of size {size} is too short to reflect {max(pair)} values")
     return np.pad(x, pairs, "reflect" if mode == "reflect" else "edge")
 
 

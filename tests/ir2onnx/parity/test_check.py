@@ -253,3 +253,19 @@ def test_bad_arguments(options):
 def test_assert_parity_shows_the_report():
     with pytest.raises(AssertionError, match="FAILED: 4 of 4 values differ"):
         assert_parity(bundle(), inputs={"x": X}, expected={"y": Y + 1})
+
+
+def test_a_sample_that_is_too_short_to_reflect_is_left_out():
+    """Audio front ends declare one sample as their default length, which nothing can run."""
+    text = """program(1.3) {
+      func main<ios18>(tensor<fp32, [1, ?]> x) [FlexibleShapeInformation = tuple<
+          tuple<string, dict<string, tensor<int32, [?]>>>,
+          tuple<string, dict<string, list<tensor<int32, [2]>, ?>>>
+        >((("DefaultShapes", {{"x", [1, 1]}}), ("RangeDims", {{"x", [[1, 1], [1, 64]]}})))] {
+        tensor<fp32, [1, ?]> y = pad(
+          x = x, pad = tensor<int32, [2]>([2, 2]), mode = string("reflect"));
+      } -> (y);
+    }"""
+    result = invoke("verify", saved("m.mil", text))
+    assert result.status == 0
+    assert "sample 1 was left out" in result.err and "too short to reflect" in result.err

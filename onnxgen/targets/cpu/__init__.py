@@ -67,7 +67,11 @@ def backend(options: CompileOptions, int8: bool) -> Backend:
             *_nchwc_rounds(options, int8),
             [transpose_by_fast_kernels, layout.cast_into_output],
         ],
-        late_fusions=[*(decoder_steps.ROUNDS if options.split_states else []), winograd.rules()],
+        late_fusions=[
+            *(decoder_steps.ROUNDS if options.split_states else []),
+            winograd.rules(),
+            [] if options.expand_weights else [single_token.stream_output_layer],
+        ],
         legalization=[*long_sums.RULES, *(signed_weights.RULES if has_xor else [])],
     )
 

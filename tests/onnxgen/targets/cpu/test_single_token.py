@@ -1,7 +1,13 @@
-"""The rules for a decoder step in the Neural Engine's layout."""
+"""The rules for a decoder step on a single token."""
+
+import pytest
 
 from onnxgen.ir.dtypes import F16, F32, F64
-from onnxgen.targets.cpu.single_token import convolve_one_token_by_gemm, slice_before_widening
+from onnxgen.targets.cpu.single_token import (
+    convolve_one_token_by_gemm,
+    slice_before_widening,
+    stream_output_layer,
+)
 from tests.support.near_misses import fires_and_agrees, near_misses
 
 
@@ -26,3 +32,20 @@ def stack(b, dtype=F16, op="Cast", constant=False, shared=False, step=1):
 @near_misses({"dtype": F64}, {"op": "Neg"}, {"constant": True}, {"shared": True}, {"step": 2})
 def test_caches_are_sliced_before_they_are_widened(change):
     assert fires_and_agrees(slice_before_widening, stack, **change) == (not change)
+
+
+def head(b, stored=F16, dtype=F32, rows=1, outputs=1 << 14, is_input=False, **attrs):
+    shape = (outputs, 3) if attrs.get("transB") else (3, outputs)
+    weight = b.cast(b.parameter(*shape, dtype=stored, is_input=is_input), dtype)
+    bias = b.parameter(outputs, dtype=dtype)
+    return b.Gemm(b.example(rows, 3, dtype=dtype), weight, bias, **attrs)
+
+
+@near_misses({"dtype": F64}, {"rows": 2}, {"outputs": 999}, {"is_input": True}, {"alpha": 2.0})
+def test_an_output_layer_on_one_token_is_streamed(change):
+    assert fires_and_agrees(stream_output_layer, head, **change) == (not change)
+
+
+@pytest.mark.parametrize("stored", [F16, F32])
+def test_an_output_layer_with_its_outputs_first_is_transposed(stored):
+    assert fires_and_agrees(stream_output_layer, head, stored=stored, transB=1)

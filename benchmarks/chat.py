@@ -1,7 +1,9 @@
-"""A stateful int4 language model, beside a graph built by hand: python -m benchmarks.chat
+"""A stateful int4 language model, beside llama.cpp: python -m benchmarks.chat
 
-Each contender runs in a process of its own, in turns. It reads a prompt, then decodes one token at
-a time. The weights are random, which changes neither time nor memory.
+Needs gguf and llama-cpp-python, which compiles for this processor. A graph built by hand for ONNX
+Runtime joins too. Each contender runs in a process of its own, in turns. It reads a prompt, then
+decodes one token at a time. The weights are random, which changes neither time nor memory. One
+thread is timed by CPU time, and several by the clock.
 """
 
 from __future__ import annotations
@@ -16,9 +18,11 @@ from statistics import median
 
 from benchmarks.processes import IR2ONNX, cost_of
 
-PROMPT, DECODED = 256, 48
-PEER = "by hand"
-FLAGS = ["", "--split-states", "--split-states --quantize int8"]
+PROMPT, DECODED, CONTEXT = 256, 48, 1024
+# This many of the last logits show that the contenders compute the same.
+COMPARED = 1000
+PEER, BY_HAND = "llama.cpp", "by hand"
+FLAGS = ["", "--split-states --last-logits", "--split-states --last-logits --quantize int8"]
 SELF = [sys.executable, "-m", "benchmarks.chat"]
 
 
@@ -54,30 +58,56 @@ def by_hand(path: Path, threads: int):
     return step
 
 
-def measure(path: Path, threads: int) -> None:
-    def timed(function, *arguments):
-        start = time.perf_counter()
-        return function(*arguments), time.perf_counter() - start
+def llama_cpp(path: Path, threads: int):
+    """Its C interface, which computes the logits of a prompt's last token only."""
+    import llama_cpp as library
+    import numpy as np
 
-    step, load = timed(by_hand if path.stem == PEER else converted, path, threads)
+    library.llama_backend_init()
+    silent = library.llama_log_callback(lambda *message: None)
+    library.llama_log_set(silent, None)
+    settings = library.llama_context_default_params()
+    settings.n_ctx, settings.n_threads, settings.n_threads_batch = CONTEXT, threads, threads
+    model = library.llama_model_load_from_file(bytes(path), library.llama_model_default_params())
+    context = library.llama_init_from_model(model, settings)
+
+    def step(tokens: list[int], start: int, _kept=silent):
+        library.llama_memory_seq_rm(library.llama_get_memory(context), 0, start, -1)
+        ids = (library.llama_token * len(tokens))(*tokens)
+        if library.llama_decode(context, library.llama_batch_get_one(ids, len(ids))):
+            sys.exit("llama.cpp could not decode")
+        return np.ctypeslib.as_array(library.llama_get_logits_ith(context, -1), [COMPARED]).copy()
+
+    return step
+
+
+def measure(path: Path, threads: int) -> None:
+    clock = time.process_time if threads == 1 else time.perf_counter
+
+    def timed(function, *arguments):
+        start = clock()
+        return function(*arguments), clock() - start
+
+    step, load = timed({PEER: llama_cpp, BY_HAND: by_hand}.get(path.stem, converted), path, threads)
     tokens = [index * 7919 % 40000 for index in range(PROMPT + DECODED)]
     step(tokens[:PROMPT], 0)
     _, prompt = timed(step, tokens[:PROMPT], 0)
     steps = [timed(step, [tokens[start]], start) for start in range(PROMPT, len(tokens))]
     figures = {"load": load, "prompt": PROMPT / prompt, "decode": 1 / median(t for _, t in steps)}
-    print(json.dumps(figures | {"logits": steps[-1][0][:1000].tolist()}))
+    print(json.dumps(figures | {"logits": steps[-1][0][:COMPARED].tolist()}))
 
 
 def build(folder: Path) -> None:
-    from benchmarks.decoders import ByHand, CoreML
+    from benchmarks.decoders import ByHand, CoreML, write_gguf
 
     CoreML(folder / "model.mlmodelc")
-    ByHand(folder / f"{PEER}.onnx")
+    ByHand(folder / f"{BY_HAND}.onnx")
+    write_gguf(folder / f"{PEER}.gguf")
 
 
 def race(options: argparse.Namespace, folder: Path) -> None:
     cost_of(*SELF, "--build", folder)
-    models = {PEER: folder / f"{PEER}.onnx"}
+    models = {PEER: folder / f"{PEER}.gguf", BY_HAND: folder / f"{BY_HAND}.onnx"}
     for index, flags in enumerate(FLAGS):
         models[flags or "no flag"] = path = folder / f"{index}.onnx"
         source = folder / "model.mlmodelc"
@@ -107,7 +137,7 @@ def race(options: argparse.Namespace, folder: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--threads", type=int, default=2)
+    parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--build", type=Path, help=argparse.SUPPRESS)
     parser.add_argument("--measure", type=Path, help=argparse.SUPPRESS)

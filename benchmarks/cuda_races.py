@@ -18,9 +18,8 @@ from transformers import AutoModelForCausalLM
 import ir2onnx
 from benchmarks.chat import DECODED, PROMPT
 from benchmarks.cuda_rivals import HalfInside, Replayed, StaticDecoder, round_to_int4
-from benchmarks.whisper import original
+from benchmarks.whisper import original, plain_encoder, save_package
 from examples.chat.chat import Function
-from examples.whisper.transcribe import Encoder, save_package
 from ir2onnx.benchmark.timing import time_in_turns
 from ir2onnx.options import SessionOptions
 from ir2onnx.parity.metrics import snr
@@ -86,7 +85,7 @@ def whisper(options: argparse.Namespace) -> list[Row]:
         package, model = Path(scratch, "encoder.mlpackage"), Path(scratch, "encoder.onnx")
         save_package(network, example, package)
         ir2onnx.convert(package, model, target="cuda")
-        theirs = Replayed(HalfInside(Encoder(network)).eval().to(device), device, mel)
+        theirs = Replayed(HalfInside(plain_encoder(network)).eval().to(device), device, mel)
 
         bound = OnDevice(model, device, mel)
         times = timed(bound.replay, theirs.replay, options)

@@ -1,7 +1,8 @@
-"""One int4 decoder with SmolLM2-135M's shapes and random weights, written in two forms.
+"""One int4 decoder with SmolLM2-135M's shapes and random weights, written in three forms.
 
 The first is a stateful Core ML model as coremltools writes it. The second is the fastest graph
-that we know for ONNX Runtime's CPU provider, built by hand from the same codes and scales.
+that we know for ONNX Runtime's CPU provider, built by hand from the same codes and scales. The
+third holds those as Q4_0, for llama.cpp.
 """
 
 from __future__ import annotations
@@ -15,10 +16,12 @@ from onnx import TensorProto, helper, numpy_helper
 
 LAYERS, HEADS, GROUPS, WIDTH, FEED_FORWARD = 30, 9, 3, 64, 1536
 VOCABULARY, CONTEXT, BLOCK, HIDDEN = 49152, 1024, 32, HEADS * WIDTH
-EPSILON = 2.0**-16
+EPSILON, ROTARY_BASE = 2.0**-16, 1e5
 OUTPUTS = {"q": HIDDEN, "k": GROUPS * WIDTH, "v": GROUPS * WIDTH, "o": HIDDEN}
 OUTPUTS |= {"gate": FEED_FORWARD, "up": FEED_FORWARD, "down": HIDDEN, "table": VOCABULARY}
-ANGLES = np.arange(CONTEXT)[:, None] * 1e5 ** -np.linspace(0, 1, WIDTH // 2, endpoint=False)
+GGUF_NAMES = {"q": "attn_q", "k": "attn_k", "v": "attn_v", "o": "attn_output"}
+GGUF_NAMES |= {name: f"ffn_{name}" for name in ("gate", "up", "down")}
+ANGLES = np.arange(CONTEXT)[:, None] * ROTARY_BASE ** -np.linspace(0, 1, WIDTH // 2, endpoint=False)
 TABLES = [function(ANGLES).astype(np.float16) for function in (np.cos, np.sin)]
 
 
@@ -235,3 +238,41 @@ class ByHand:
         sizes = {"N": len(codes), "K": codes.shape[1] * BLOCK, "bits": 4, "block_size": BLOCK}
         inputs = [x, self.constant(codes), self.constant(scales[..., 0])]
         return self.node("MatMulNBits", *inputs, **self.contrib(accuracy_level=4, **sizes))
+
+
+def write_gguf(path: Path) -> None:
+    import gguf
+
+    writer = gguf.GGUFWriter(path, "llama")
+    writer.add_tokenizer_model("none")
+    writer.add_vocab_size(VOCABULARY)
+    writer.add_context_length(CONTEXT)
+    writer.add_block_count(LAYERS)
+    writer.add_embedding_length(HIDDEN)
+    writer.add_feed_forward_length(FEED_FORWARD)
+    writer.add_head_count(HEADS)
+    writer.add_head_count_kv(GROUPS)
+    writer.add_rope_freq_base(ROTARY_BASE)
+    writer.add_layer_norm_rms_eps(EPSILON)
+    matrices, norms = {"token_embd": q4_0("table")}, ["output_norm"]
+    for layer in range(LAYERS):
+        matrices |= {f"blk.{layer}.{key}": q4_0(name, layer) for name, key in GGUF_NAMES.items()}
+        norms += [f"blk.{layer}.attn_norm", f"blk.{layer}.ffn_norm"]
+    for name, blocks in matrices.items():
+        writer.add_tensor(f"{name}.weight", blocks, raw_dtype=gguf.GGMLQuantizationType.Q4_0)
+    for name in norms:
+        writer.add_tensor(f"{name}.weight", np.ones(HIDDEN, np.float32))
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+
+
+def q4_0(name: str, layer: int = 0) -> np.ndarray:
+    """Each block is its scale and 16 bytes, in which code i shares a byte with code i + 16."""
+    pairs, scales = weight(name, layer)
+    codes = np.stack([pairs & 15, pairs >> 4], -1).reshape(len(pairs), -1, 2, BLOCK // 2) ^ 8
+    blocks = np.dstack([scales[..., None].view(np.uint8), codes[:, :, 0] | codes[:, :, 1] << 4])
+    if name in ("q", "k"):  # llama.cpp rotates neighboring channels, not the halves of a head.
+        blocks = blocks.reshape(-1, 2, WIDTH // 2, blocks[0].size).swapaxes(1, 2)
+    return blocks.reshape(len(pairs), -1)

@@ -26,22 +26,45 @@ def original(model: str):
     return WhisperForConditionalGeneration.from_pretrained(model).eval(), torch.randn(MEL)
 
 
-def package(options: argparse.Namespace) -> None:
-    from examples.whisper.transcribe import save_package
+def plain_encoder(whisper):
+    """Whisper's encoder with one tensor in and one out, which is what tracing needs."""
+    import torch
 
+    class Encoder(torch.nn.Module):
+        def __init__(self) -> None:
+            super().__init__()
+            self.encoder = whisper.model.encoder
+
+        def forward(self, mel):
+            return self.encoder(mel).last_hidden_state
+
+    return Encoder().eval()
+
+
+def save_package(whisper, mel, path: Path) -> None:
+    import coremltools as ct
+    import numpy as np
+    import torch
+
+    ct.convert(
+        torch.jit.trace(plain_encoder(whisper), mel),
+        inputs=[ct.TensorType("mel", mel.shape, dtype=np.float32)],
+        outputs=[ct.TensorType("encoded", dtype=np.float32)],
+        minimum_deployment_target=ct.target.iOS18,
+        skip_model_load=True,
+    ).save(str(path))
+
+
+def package(options: argparse.Namespace) -> None:
     save_package(*original(options.model), options.folder / "encoder.mlpackage")
 
 
 def export(options: argparse.Namespace) -> None:
     import torch
 
-    from examples.whisper.transcribe import Encoder
-
     whisper, mel = original(options.model)
     start = time.perf_counter()
-    torch.onnx.export(
-        Encoder(whisper).eval(), (mel,), options.folder / "export.onnx", verbose=False
-    )
+    torch.onnx.export(plain_encoder(whisper), (mel,), options.folder / "export.onnx", verbose=False)
     print(time.perf_counter() - start)
 
 

@@ -1,93 +1,93 @@
-"""Take Whisper's encoder through Core ML to ONNX, and transcribe speech with it.
-
-python examples/whisper/transcribe.py speech.wav
-"""
+"""Transcribe speech with a converted Core ML encoder and decoder of Whisper."""
 
 import argparse
 import sys
-import wave
 from pathlib import Path
 
-import coremltools as ct
 import numpy as np
-import torch
-from transformers import WhisperForConditionalGeneration, WhisperProcessor
-from transformers.modeling_outputs import BaseModelOutput
+import soundfile
 
 import ir2onnx
 
+MODEL = "openai/whisper-tiny"
 RATE = 16_000
-LONGEST_SECONDS = 30
+WINDOW = 30 * RATE
+HIDDEN = -1e4
 
 
-class Encoder(torch.nn.Module):
-    """Whisper's encoder with one tensor in and one out, which is what tracing needs."""
+class Decoder:
+    """Decodes one window of speech. The caches are ordinary inputs, so they are kept here."""
 
-    def __init__(self, whisper):
-        super().__init__()
-        self.encoder = whisper.model.encoder
+    def __init__(self, session, encoded):
+        self.session, self.position = session, 0
+        self.feeds = {name: np.zeros(p.shape, p.dtype) for name, p in session.inputs.items()}
+        self.feeds["encoder_output_embeds"] = encoded
+        self.feeds["decoder_key_padding_mask"][:] = HIDDEN
+        self.context = self.feeds["key_cache"].shape[-1]
 
-    def forward(self, mel):
-        return self.encoder(mel).last_hidden_state
+    def logits_after(self, token):
+        feeds, position = self.feeds, self.position
+        feeds["input_ids"][0], feeds["cache_length"][0] = token, position
+        feeds["kv_cache_update_mask"][0] = np.arange(self.context) == position
+        feeds["decoder_key_padding_mask"][0, position] = 0
+        outputs = self.session(feeds)
+        for name in "key_cache", "value_cache":
+            feeds[name][..., position] = outputs[f"{name}_updates"][..., 0]
+        self.position += 1
+        return outputs["logits"].reshape(-1).astype(np.float32)
+
+    def generate(self, prompt, end):
+        """The likeliest token each time. Those after `end` are times and languages, not text."""
+        for token in prompt[:-1]:
+            self.logits_after(token)
+        token = prompt[-1]
+        while self.position < self.context:
+            token = int(self.logits_after(token)[: end + 1].argmax())
+            if token == end:
+                return
+            yield token
+
+
+def encode(session, mel):
+    """`mel` is a log-mel spectrogram, [1, bands, frames]."""
+    return session(mel[:, :, None])["encoder_output_embeds"]
 
 
 def read_speech(path):
-    """The first 30 seconds of a 16-bit WAV file, as mono at 16 kHz."""
-    with wave.open(str(path)) as file:
-        if file.getsampwidth() != 2 or not file.getnframes():
-            raise wave.Error("it holds no 16-bit samples")
-        rate, channels = file.getframerate(), file.getnchannels()
-        frames = np.frombuffer(file.readframes(LONGEST_SECONDS * rate), "<i2")
-    samples = frames.reshape(-1, channels).mean(axis=1) / 2**15
-    count = round(len(samples) * RATE / rate)
-    return np.fft.irfft(np.fft.rfft(samples), count) * RATE / rate
-
-
-def save_package(whisper, mel, path):
-    traced = torch.jit.trace(Encoder(whisper).eval(), mel)
-    package = ct.convert(
-        traced,
-        inputs=[ct.TensorType("mel", mel.shape, dtype=np.float32)],
-        outputs=[ct.TensorType("encoded", dtype=np.float32)],
-        minimum_deployment_target=ct.target.iOS18,
-        skip_model_load=True,
-    )
-    package.save(str(path))
+    """A recording as one channel at 16 kHz."""
+    with path.open("rb") as stream:
+        frames, rate = soundfile.read(stream, always_2d=True)
+    count = round(len(frames) * RATE / rate)
+    return np.fft.irfft(np.fft.rfft(frames.mean(axis=1)), count) * RATE / rate
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("speech", type=Path, help="a 16-bit WAV file of English speech")
-    parser.add_argument("--model", default="openai/whisper-tiny")
-    parser.add_argument("--folder", type=Path, default=Path("build/whisper"), help="for the models")
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("encoder", help="an .onnx file from `ir2onnx convert`, or its source")
+    parser.add_argument("decoder", help="the same for the decoder")
+    parser.add_argument("speech", type=Path, help="a WAV, FLAC or MP3 file")
+    parser.add_argument("--language", default="en")
+    parser.add_argument("--tokenizer", default=MODEL, help="a Hugging Face name, or a folder")
     options = parser.parse_args()
     try:
         samples = read_speech(options.speech)
-    except (OSError, EOFError, wave.Error) as error:
-        parser.error(f"cannot read {options.speech}: {error}")
+    except (OSError, ValueError, soundfile.SoundFileError) as error:
+        parser.error(f"cannot read speech from {options.speech}: {error}")
+    from transformers import WhisperProcessor
 
-    processor = WhisperProcessor.from_pretrained(options.model)
-    whisper = WhisperForConditionalGeneration.from_pretrained(options.model).eval()
-    mel = processor(samples, sampling_rate=RATE, return_tensors="pt").input_features
-
-    options.folder.mkdir(parents=True, exist_ok=True)
-    package, converted = options.folder / "encoder.mlpackage", options.folder / "encoder.onnx"
-    save_package(whisper, mel, package)
-    ir2onnx.convert(package, converted)
-    with ir2onnx.load(converted) as encoder:
-        encoded = torch.from_numpy(encoder(mel=mel.numpy())["encoded"])
-
-    def transcribe(**source):
-        tokens = whisper.generate(**source, language="en", task="transcribe")
-        return processor.decode(tokens[0], skip_special_tokens=True).strip()
-
-    original = transcribe(input_features=mel)
-    # The decoder is given no audio here, only what the ONNX encoder made of it.
-    ours = transcribe(encoder_outputs=BaseModelOutput(last_hidden_state=encoded))
-    print(f"PyTorch: {original}\nONNX:    {ours}")
-    return 0 if ours == original else 1
+    processor = WhisperProcessor.from_pretrained(options.tokenizer)
+    tokenizer = processor.tokenizer
+    tokenizer.set_prefix_tokens(options.language, "transcribe", predict_timestamps=False)
+    encoder, decoder = ir2onnx.load(options.encoder), ir2onnx.load(options.decoder)
+    for start in range(0, len(samples), WINDOW):
+        window = processor(samples[start : start + WINDOW], sampling_rate=RATE, return_tensors="np")
+        decoding = Decoder(decoder, encode(encoder, window.input_features))
+        tokens = list(decoding.generate(tokenizer.prefix_tokens, tokenizer.eos_token_id))
+        print(tokenizer.decode(tokens, clean_up_tokenization_spaces=False).strip())
 
 
 if __name__ == "__main__":
-    with torch.no_grad():
-        sys.exit(main())
+    try:
+        main()
+    except ir2onnx.Error as error:
+        sys.exit(str(error))

@@ -76,3 +76,19 @@ def step(b, dtype=F32, queries=1, causal=False, keys=(), values=()):
 )
 def test_near_misses(change):
     assert fires(attend_before_blending, step, **change) == (not change)
+
+
+def heads_in_the_batch(b, masks=1):
+    """Two sequences, whose heads are folded into one axis. Each may have its own update mask."""
+
+    def blend():
+        old, new = (b.example(2, HEADS, size, WIDTH) for size in (POSITIONS, 1))
+        total = b.Add(old, b.Mul(new, b.example(masks, 1, POSITIONS, 1)))
+        return b.reshape(total, [1, 2 * HEADS, POSITIONS, WIDTH])
+
+    return attention(b, [b.example(1, 2 * HEADS, 1, WIDTH), blend(), blend()], 1)
+
+
+@near_misses({"masks": 2})
+def test_a_mask_must_broadcast_over_whole_axes(change):
+    assert fires(attend_before_blending, heads_in_the_batch, **change) == (not change)

@@ -177,3 +177,16 @@ def test_unfused_near_misses(change):
 @near_misses(*MISSES, {"causal": True})
 def test_fused_near_misses(change):
     assert fires(regroup_cross_attention, fused, **change) == (not change)
+
+
+def of_image(b, rows=1):
+    """With several rows, a head takes its channels from more than one of them."""
+    x, heads = b.example(1, CHANNELS, rows, 512), 2 * rows
+    layers = [b.Conv(x, b.parameter(2 * WIDTH, CHANNELS, 1, 1)) for _ in "kv"]
+    memory = [b.swap_last_axes(b.reshape(y, [1, heads, WIDTH, 512])) for y in layers]
+    return attention(b, [b.example(1, heads, 1, WIDTH), *memory], 1)
+
+
+@near_misses({"rows": 3})
+def test_heads_must_be_made_of_channels_alone(change):
+    assert fires(regroup_cross_attention, of_image, **change) == (not change)

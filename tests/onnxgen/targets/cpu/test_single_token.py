@@ -24,7 +24,7 @@ def test_a_convolution_of_one_token_is_a_gemm(change):
 
 
 def stack(b, dtype=F16, op="Cast", constant=False, shared=False, step=1):
-    x = b.parameter(4, 6, dtype=dtype, is_input=not constant)
+    x = b.parameter(4, 2000, dtype=dtype, is_input=not constant)
     wide = b.share(b.cast(x, F32) if op == "Cast" else b.Neg(x), shared)
     return b.concat([b.slice(wide, 0, 2, None, step), b.slice(wide, 0, 0, 2, step)], 0)
 

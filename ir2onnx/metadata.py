@@ -16,7 +16,7 @@ from ir2onnx.state_metadata import describe_split, read_split, whole_inputs, who
 from irsource.arrays import Array
 from irsource.dynamic_dims import DynamicAxis, Size
 from irsource.errors import SourceError
-from irsource.frontend import Interface, Port, Program, state_output
+from irsource.frontend import Interface, Keys, Port, Program, state_output
 from irsource.protobuf import Message, map_file
 from irsource.split_states import SplitState
 from onnxgen.options import CompileOptions
@@ -46,8 +46,8 @@ class ModelInfo:
     options: Mapping[str, Any] | None = None
     # The decibels that calibration measured for each output. Empty if there was none.
     reached_snr: Mapping[str, float] = field(default_factory=dict)
-    # The outputs that hold the index of a label, where the source has the label.
-    label_indices: tuple[str, ...] = ()
+    # The outputs that hold the index of a label, where the source has the label, and the labels.
+    label_indices: Mapping[str, Keys] = field(default_factory=dict)
 
     @property
     def has_32_bits(self) -> bool:
@@ -58,7 +58,7 @@ class ModelInfo:
         """The outputs, with each index of a label replaced by that label."""
         found = dict(outputs)
         for name in found.keys() & self.label_indices:
-            labels = np.array(self.interface.labels, object)
+            labels = np.array(self.label_indices[name], object)
             if labels.size and found[name].dtype.kind == "i":
                 found[name] = np.asarray(labels.take(found[name], mode="clip"), object)
         return found
@@ -91,13 +91,17 @@ def _stated(facts: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def describe_outputs(
-    interface: Interface, label_indices: Sequence[str] = ()
-) -> list[dict[str, str]]:
+    interface: Interface, label_indices: Mapping[str, Keys] | None = None
+) -> list[dict[str, Any]]:
+    """An index into other labels than the model's, as of a second classifier, has its own."""
     texts, colors = interface.output_descriptions, interface.output_colors
+    indices = label_indices or {}
+    own = {name: list(labels) for name, labels in indices.items() if labels != interface.labels}
     return [
         {"name": name}
         | ({"kind": "image", "color": colors[name]} if name in colors else {})
-        | ({"kind": "label_index"} if name in label_indices else {})
+        | ({"kind": "label_index"} if name in indices else {})
+        | ({"labels": own[name]} if name in own else {})
         | ({"description": texts[name]} if texts.get(name) else {})
         for name in interface.outputs
     ]
@@ -125,7 +129,7 @@ def write_metadata(
     siblings: Mapping[str, str] | None = None,
     renamed: Mapping[str, str] | None = None,
     last_logits: bool = False,
-    label_indices: Sequence[str] = (),
+    label_indices: Mapping[str, Keys] | None = None,
     memory: Mapping[str, int] | None = None,
     accuracy: Mapping[str, Any] | None = None,
 ) -> dict[str, str]:
@@ -194,7 +198,11 @@ def read_metadata(
             properties.get(data_file.GROUP_KEY) or properties.get(data_file.KEY, ""),
             _options(document, interface),
             _reached_snr(document),
-            tuple(e["name"] for e in document["outputs"] if e.get("kind") == "label_index"),
+            {
+                entry["name"]: tuple(entry.get("labels", interface.labels))
+                for entry in document["outputs"]
+                if entry.get("kind") == "label_index"
+            },
         )
     except (ValueError, LookupError, TypeError, OverflowError, RecursionError) as error:
         raise SourceError(

@@ -30,7 +30,7 @@ def inspect_onnx(path: Path, diagnostics: Diagnostics) -> Inspection:
             diagnostics.warn(error.diagnostics[0].message, hint=error.diagnostics[0].hint)
     facts: dict[str, dict[str, Any]] = {port.name: describe_port(port) for port in interface.inputs}
     facts |= {part.input: {"kind": "state"} for state in info.split for part in state.parts}
-    output_facts = {output["name"]: output for output in describe_outputs(interface)}
+    output_facts = {each["name"]: each for each in describe_outputs(interface, info.label_indices)}
     # Other exporters list mere weights as inputs; ours that have an initializer are optional.
     weights = set() if info.options else {tensor.name for tensor in graph.initializer}
     inputs = [

@@ -41,6 +41,7 @@ class Output(TypedDict):
     kind: NotRequired[str]
     color: NotRequired[str]
     description: NotRequired[str]
+    labels: NotRequired[list[str]]
 
 
 class State(TypedDict):

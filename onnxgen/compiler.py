@@ -44,7 +44,7 @@ class Compiled(Export):
     precision: Precision
     backend: Backend
     accuracy: Accuracy | None
-    label_indices: list[str]
+    label_indices: dict[str, tuple[str, ...]]
 
 
 @rare_collections()

@@ -95,7 +95,7 @@ class Compilation:
     is_trial: bool = False
     started_stages: int = 0
     # The outputs that hold the index of a label, where the source has the label.
-    label_indices: list[str] = field(default_factory=list)
+    label_indices: dict[str, tuple[str, ...]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self.options = replace(

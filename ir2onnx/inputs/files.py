@@ -85,7 +85,7 @@ def read_inputs(
             n: x[0] if len(x) == 1 and not has_batch(by_name[n]) else x for n, x in rows.items()
         }
     arrays = read_npz(archive) if archive else {}
-    arrays = renaming.accepting_old_names(arrays) if renaming else arrays
+    arrays = renaming.accepting_old_names(arrays, by_name) if renaming else arrays
     if unused := [name for name in arrays if name not in by_name]:
         diagnostics.warn(
             f"{archive} holds {names_text(unused)}, which the model does not take",

@@ -84,7 +84,7 @@ class Request:
         """
         ports, names = source.interface.inputs, source.renaming
         if isinstance(self.inputs, Mapping):
-            given = names.accepting_old_names(self.inputs)
+            given = names.accepting_old_names(self.inputs, (port.name for port in ports))
             return checked_feeds(ports, InputReader(ports).read(given, diagnostics))
         if self.inputs or self.input_files:
             return checked_feeds(
@@ -101,8 +101,8 @@ class Request:
             return None
         given = read_npz(self.expected) if isinstance(self.expected, Path) else self.expected
         arrays = {str(name): _array(name, value) for name, value in given.items()}
-        arrays = source.cut_like_outputs(source.renaming.accepting_old_names(arrays))
-        interface = source.interface
+        interface, names = source.interface, source.renaming
+        arrays = source.cut_like_outputs(names.accepting_old_names(arrays, interface.outputs))
         states = {state_output(port.name) for port in interface.inputs if port.kind == "state"}
         if self.settings.read.outputs:
             arrays = {name: array for name, array in arrays.items() if name in interface.outputs}

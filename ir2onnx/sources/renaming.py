@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
@@ -30,10 +30,10 @@ class Renaming:
     def by_old_names(self, entries: Mapping[str, T]) -> dict[str, T]:
         return {self.old(name): entry for name, entry in entries.items()}
 
-    def accepting_old_names(self, entries: Mapping[str, T]) -> dict[str, T]:
-        """Entries under either name, by the new one. A name that is both is taken as new."""
-        taken = {*self.names.values(), *(old for old, new in self.names.items() if new in entries)}
-        return {name if name in taken else self.new(name): entry for name, entry in entries.items()}
+    def accepting_old_names(self, entries: Mapping[str, T], wanted: Iterable[str]) -> dict[str, T]:
+        """Entries by their new names. Theirs are taken as old if more of them are then `wanted`."""
+        names = set(wanted)
+        return max(dict(entries), self.by_new_names(entries), key=lambda e: len(names & e.keys()))
 
     def interface(self, interface: Interface) -> Interface:
         return replace(

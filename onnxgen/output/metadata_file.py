@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import json
+import re
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,8 @@ import onnx
 
 # The entry of a model's metadata that holds our document.
 _KEY = "ir2onnx"
-_START = b'{\n  "producer": "ir2onnx",'
+# Git and formatters may change the white space, and editors may add a byte order mark.
+_START = re.compile(rb'(\xef\xbb\xbf)?\s*{\s*"producer":\s*"ir2onnx",')
 
 
 def path_of(model: Path) -> Path:
@@ -24,7 +26,7 @@ def is_ours(path: Path) -> bool:
     with suppress(OSError):
         if path.is_file():
             with path.open("rb") as stream:
-                return stream.read(len(_START)) == _START
+                return bool(_START.match(stream.read(64)))
     return False
 
 

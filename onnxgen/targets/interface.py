@@ -8,18 +8,20 @@ from onnxgen.building.builder import Builder
 from onnxgen.ir.dtypes import F16, F32, I32, STRING
 from onnxgen.passes.precision.to_fp32 import retype_interface
 from onnxgen.passes.states.parts import Ports
+from onnxgen.semantics.evaluation import contents
 
 
-def index_labels(ports: Ports) -> list[str]:
-    """Replace each output that picks a string from a list by its index. Returns their names."""
-    names = []
+def index_labels(ports: Ports) -> dict[str, tuple[str, ...]]:
+    """Replace each output that picks a string from a list by its index. Returns those lists."""
+    lists = {}
     for name in ports.output_names:
         lookup = ports.output(name).made_by("Gather")
-        if lookup and lookup[0].dtype == STRING and lookup[1].made_by("ArgMax"):
+        is_label = lookup and lookup[0].dtype == STRING and lookup[1].made_by("ArgMax")
+        if lookup and is_label and (labels := contents(lookup[0])) is not None:
             ports.set_output(name, lookup[1])
-            names.append(name)
+            lists[name] = tuple(map(str, labels.flat))
     ports.graph.remove_dead_nodes()
-    return names
+    return lists
 
 
 def use_32_bits(b: Builder, ports: Ports) -> None:

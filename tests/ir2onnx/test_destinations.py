@@ -57,6 +57,19 @@ def test_a_classifier_gives_the_index_of_its_label(target, dtype):
         )
 
 
+@pytest.mark.parametrize("target", TARGETS)
+def test_the_index_of_a_second_classifier_has_its_own_labels(target):
+    second = """    tensor<string, [1]> size, tensor<fp16, [1, 3]> others = classify(
+            probabilities = x, classes = tensor<string, [3]>(["S", "M", "L"]));
+    } -> (label, size);"""
+    source = saved("m.mil", CLASSIFIER.replace("} -> (label, scores);", second))
+    ir2onnx.convert(source, "m.onnx", target=target)
+    found = [(each["kind"], each.get("labels")) for each in ir2onnx.inspect("m.onnx")["outputs"]]
+    assert found == [("label_index", None), ("label_index", ["S", "M", "L"])]
+    expected = {"label": ["cat"], "size": ["L"]}
+    assert ir2onnx.verify(source, "m.onnx", inputs={"x": [[0, 1, 5]]}, expected=expected).ok
+
+
 def test_the_web_has_32_bits():
     result = invoke("convert", saved("m.relay", WIDE), "--target", "web", "--json")
     ports = result.document["inputs"] + result.document["outputs"]
@@ -87,9 +100,11 @@ def test_the_metadata_lies_beside_a_web_model():
     assert document["sha256"] == hashlib.sha256(Path("colours.onnx").read_bytes()).hexdigest()
 
 
-def test_the_metadata_of_a_replaced_model_goes_with_it():
-    for target in "web", "portable":
-        ir2onnx.convert(bundle(), "m.onnx", target=target)
+@pytest.mark.parametrize("newline", [b"\n", b"\r\n", b""])
+def test_the_metadata_of_a_replaced_model_goes_with_it(newline):
+    ir2onnx.convert(bundle(), "m.onnx", target="web")
+    saved("m.onnx.json", files()["m.onnx.json"].replace(b"\n", newline))
+    ir2onnx.convert(bundle(), "m.onnx")
     assert list(files()) == ["m.onnx"]
 
 

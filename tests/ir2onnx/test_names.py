@@ -124,3 +124,10 @@ def test_verify_matches_weights_whatever_names_a_release_made_up():
     result = invoke("verify", source, "m.onnx", *flags)
     assert result.status == 1
     assert "in 1 of 400 values" in result.out + result.err
+
+
+@pytest.mark.parametrize("names", [{"x": "y", "y": "x"}, {"x": "y", "y": "z"}], ids=str)
+def test_a_recording_of_the_source_may_have_names_that_are_given_to_others(names):
+    for factor in 1, 2:
+        report = ir2onnx.verify(bundle(), rename=names, inputs={"x": X}, expected={"y": factor * Y})
+        assert report.ok == (factor == 1)

@@ -106,6 +106,8 @@ def _candidates(report: Mapping[str, Any]) -> list[str]:
     rows = table((size["name"], size_text(size)) for size in sizes)
     names = ",".join(size["name"] for size in sizes)
     flags = [f"  --free {names}", f"  or {input_shape_flags(sizes, report['inputs'])}"]
+    if all(port.get("feature") for port in report["inputs"]):
+        del flags[1]
     return [*rows, *flags] if sizes else []
 
 

@@ -39,7 +39,9 @@ def folder_input(
 ) -> FolderInput | None:
     """None if no input is a folder. `--inputs FOLDER` is for the one input that lacks a value."""
     ports = runner.interface.inputs
-    paths = {name: as_path(text, name) for name, text in files.items() if not is_numbers(text)}
+    words = {port.name for port in ports if port.keys or port.dtype.kind in "OU"}
+    named = {name: text for name, text in files.items() if name not in words}
+    paths = {name: as_path(text, name) for name, text in named.items() if not is_numbers(text)}
     folders = {name: path for name, path in paths.items() if path.is_dir()}
     if archive and archive.is_dir():
         needed = [p.name for p in ports if p.kind != "state" and p.default_value is None]

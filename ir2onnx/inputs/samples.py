@@ -202,12 +202,16 @@ def _most(port: Port) -> int:
 def _features(port: Port, shape: tuple[int, ...], random: np.random.Generator) -> Array:
     """Values that a classical model tells apart, where it names some."""
     is_text = port.dtype.kind in "OU"
-    values = np.full(shape, "text", object) if is_text else random.standard_normal(shape)
+    values = np.full(shape, "text" if is_text else random.standard_normal(shape), object)
     width = math.prod(shape[1:]) if port.dynamic_axes else math.prod(shape)
     rows = values.reshape(-1, width)
     for index, choices in ({0: port.categories} if port.categories else port.examples).items():
         rows[:, index] = random.choice(np.asarray(choices), len(rows))
-    return values
+    if port.dtype.kind != "f":
+        return values
+    # A target may take float32 inputs, and rounding would move a value across its threshold.
+    numbers = values.astype(np.float64)
+    return np.where(numbers % 1 == 0, numbers, numbers.clip(-1e30, 1e30).astype(np.float32))
 
 
 def _floats(

@@ -9,6 +9,7 @@ import math
 import re
 import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from decimal import Decimal
 from functools import cached_property
 from pathlib import Path
@@ -20,6 +21,7 @@ from ir2onnx.sessions.features import dense, has_batch
 from irsource.arrays import Array
 from irsource.errors import Diagnostics, SourceError, suggest
 from irsource.frontend import Port
+from irsource.gc_tuning import rare_collections
 from irsource.text.decoding import read_text
 
 SUFFIXES = (".csv", ".tsv")
@@ -38,6 +40,10 @@ def is_table(path: Path | None) -> bool:
 def _plain(text: str) -> str:
     """A name without the differences that nobody sees."""
     return unicodedata.normalize("NFC", text).strip()
+
+
+def _number_type(port: Port) -> type:
+    return np.float64 if port.dtype.kind == "f" else np.int64
 
 
 def _row_shape(port: Port) -> tuple[int, ...]:
@@ -93,6 +99,7 @@ class Table:
                 if self._columns[port.name]
             }
 
+    @rare_collections()
     def _read(self, text: str) -> tuple[list[str], list[list[str]], list[int]]:
         """The header, the rows, and the line on which each row ends."""
         stated = re.match(r"sep=(.)\r?\n", text)  # Excel's own way to name the delimiter.
@@ -177,19 +184,21 @@ class Table:
             known = {_plain(str(c)): c for c in port.categories} | {c: c for c in port.categories}
             words = [known.get(c, known.get(_plain(c), _plain(c))) for c in cells[columns[0]]]
             return np.array(words, object)
-        values = np.zeros(
-            (len(cells[0]), width), np.float64 if port.dtype.kind == "f" else np.int64
-        )
+        values = np.zeros((len(cells[0]), width), _number_type(port))
         for element, column in columns.items():
-            try:
-                values[:, element] = np.array(cells[column], values.dtype)
-                if "." not in "".join(cells[column]) or not self._has_decimal_commas:
-                    continue
-            except (ValueError, OverflowError):
-                pass
-            rows = enumerate(cells[column], start)
-            values[:, element] = [self._number(port, cell, row, column) for row, cell in rows]
+            values[:, element] = self._numbers(port, cells[column], start, column)
         return values
+
+    def _numbers(self, port: Port, cells: Sequence[str], start: int, column: int) -> Array:
+        """Convert plain numbers in bulk. A column with any other cell is read cell by cell."""
+        empty, dtype = "0" if port.keys else "nan", _number_type(port)
+        with suppress(ValueError, OverflowError):
+            if not self._has_decimal_commas:
+                return np.array([cell or empty for cell in cells], dtype)
+            if "." not in "".join(cells):
+                return np.array([cell.replace(",", ".") or empty for cell in cells], dtype)
+        rows = enumerate(cells, start)
+        return np.array([self._number(port, cell, row, column) for row, cell in rows], dtype)
 
     @cached_property
     def _has_decimal_commas(self) -> bool:

@@ -68,7 +68,14 @@ def _check_categories(port: Port, array: Array) -> None:
         )
 
 
-def by_input(ports: Mapping[str, Port], given: Mapping[Any, object]) -> dict[Any, object]:
-    """A mapping has the inputs by name, unless it is the dictionary that is the only input."""
-    is_own = len(ports) == 1 and all(isinstance(value, Real) for value in given.values())
-    return {name: given for name, port in ports.items() if is_own and port.keys} or dict(given)
+def by_input(ports: Mapping[str, Port], given: Any) -> dict[Any, object] | None:
+    """The inputs by name in a caller's only argument, or None if that is itself the first input.
+
+    It may be a mapping or a data frame, whose other columns are ignored.
+    """
+    if isinstance(given, Mapping):
+        is_dictionary = len(ports) == 1 and all(port.keys for port in ports.values())
+        is_own = is_dictionary and all(isinstance(value, Real) for value in given.values())
+        return None if is_own else dict(given)
+    columns = given.keys() if hasattr(given, "keys") else ()
+    return {name: given[name] for name in ports if name in columns} or None

@@ -112,8 +112,8 @@ class Session:
     ) -> dict[str, object]:
         if not positional:
             return named
-        if len(positional) == 1 and isinstance(positional[0], Mapping):
-            given = by_input(self.inputs, positional[0])
+        if len(positional) == 1 and (whole := by_input(self.inputs, positional[0])) is not None:
+            given = whole
         elif len(positional) <= len(self.inputs):
             given = dict(zip(self.inputs, positional, strict=False))
         else:

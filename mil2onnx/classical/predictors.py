@@ -45,11 +45,15 @@ def _transformed(s: Stage, x: Variable, mode: str) -> Variable:
     return x if mode == "none" else s.on_rows("transform_scores", x, mode=mode)
 
 
-def _classify(s: Stage, shares: Variable, labels: Keys) -> None:
-    """Two classes may share one value, which is that of the second."""
+def _classify(s: Stage, shares: Variable, labels: Keys, are_votes: bool = False) -> None:
+    """Two classes may share one value, which is that of the second.
+
+    The votes of a forest often tie. Rounding them keeps the order of their sum from deciding
+    that, so the first class wins, as in scikit-learn.
+    """
     if width_of(shares) == 1 and len(labels) == 2:
         shares = s.on_rows("transform_scores", shares, 2, mode="complement")
-    s.classify(shares, labels, shares)
+    s.classify(s.cast(shares, "fp32") if are_votes else shares, labels, shares)
 
 
 def tree_regressor(s: Stage, model: Record) -> None:
@@ -57,8 +61,8 @@ def tree_regressor(s: Stage, model: Record) -> None:
 
 
 def tree_classifier(s: Stage, model: Record) -> None:
-    scores = tree_scores(s, model.treeEnsemble)
-    _classify(s, _transformed(s, scores, model.postEvaluationTransform), _labels(model))
+    scores, mode = tree_scores(s, model.treeEnsemble), model.postEvaluationTransform
+    _classify(s, _transformed(s, scores, mode), _labels(model), are_votes=mode == "none")
 
 
 def _linear(s: Stage, x: Variable, rows: Sequence[Record], offsets: list[float]) -> Variable:

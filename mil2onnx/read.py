@@ -17,6 +17,7 @@ from mil2onnx.model import Function, Model, Request, blank_port
 from mil2onnx.program import Block, ListType, Program, Ref, Statement, TensorType
 from mil2onnx.repair.declared_shapes import repair_declared_shapes
 from mil2onnx.repair.infinite_masks import make_masks_finite
+from mil2onnx.repair.masked_fills import make_fills_finite
 from mil2onnx.repair.narrow_integers import widen_integers
 from mil2onnx.repair.stripped_types import recover
 from mil2onnx.traversal import (
@@ -59,6 +60,7 @@ def read(path: Path, options: ReadOptions, diagnostics: Diagnostics) -> Program:
     if function.stripped and not any(is_absent(blob) for _, _, blob in blobs_of(body)):
         body = recover(body, diagnostics)
     body = make_masks_finite(widen_integers(body), diagnostics)
+    body = make_fills_finite(body, diagnostics)
     body = _replace_absent(body, options, diagnostics)
     interface = _interface(model, function, body, options)
     files = (*model.files, *weight_files)

@@ -10,13 +10,14 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from irsource.arrays import Array
 from irsource.errors import Diagnostics
 from mil2onnx.program import Blob, Block, Constant, Operand, Ref, Statement, walk
 from mil2onnx.traversal import literal_of, map_operands, producers, prune
 
-_LARGEST = np.finfo(np.float16).max
+LARGEST = np.finfo(np.float16).max
 # The operators that build a mask from a constant, and the arguments that its elements come from.
-_ELEMENT_ARGUMENTS = {
+ELEMENT_ARGUMENTS = {
     **dict.fromkeys(("band_part", "cast", "expand_dims", "identity", "reshape", "tile"), ("x",)),
     **dict.fromkeys(("slice_by_index", "slice_by_size", "squeeze", "transpose"), ("x",)),
     **dict.fromkeys(("fill", "fill_like"), ("value",)),
@@ -40,15 +41,15 @@ def make_masks_finite(body: Block, diagnostics: Diagnostics) -> Block:
             scale = literal_of(product.arguments.get(other), defined)
             if scale is not None and np.count_nonzero(scale) == scale.size:
                 continue  # Without a zero there is no NaN.
-            for user, name, constant in _constants_of(product, factor, defined) or ():
-                if clamped := _clamped(constant):
-                    finite[user, name] = clamped
+            for user, name, constant in constants_of(product, factor, defined) or ():
+                if replacement := clamped(constant):
+                    finite[user, name] = replacement
                     products.append(product)
     if not products:
         return body
     diagnostics.warn(
         f"{products[0].subject} multiplies by infinity, which makes every zero a NaN, so the "
-        f"largest fp16 number ({_LARGEST:.0f}) is used in such products",
+        f"largest fp16 number ({LARGEST:.0f}) is used in such products",
         products[0].span,
         hint="nothing to do for an attention mask: coremltools rounds its finite constant that way",
     )
@@ -59,7 +60,7 @@ def make_masks_finite(body: Block, diagnostics: Diagnostics) -> Block:
     return prune(map_operands(body, clamp))
 
 
-def _constants_of(
+def constants_of(
     user: Statement, name: str, defined: Mapping[str, Statement], depth: int = 0
 ) -> list[Use] | None:
     """The constants that an argument's elements come from, or None if some come from an input."""
@@ -69,25 +70,28 @@ def _constants_of(
         operand = producer.arguments.get("val")
     if isinstance(operand, Constant | Blob):
         return [(user, name, operand)]
-    if producer is None or producer.op not in _ELEMENT_ARGUMENTS or depth == _DEEPEST_MASK:
+    if producer is None or producer.op not in ELEMENT_ARGUMENTS or depth == _DEEPEST_MASK:
         return None
     uses = []
-    for argument in _ELEMENT_ARGUMENTS[producer.op]:
-        found = _constants_of(producer, argument, defined, depth + 1)
+    for argument in ELEMENT_ARGUMENTS[producer.op]:
+        found = constants_of(producer, argument, defined, depth + 1)
         if found is None:
             return None
         uses += found
     return uses
 
 
-def _clamped(constant: Constant | Blob) -> Constant | None:
-    """The constant with finite elements, if it is fp16 and holds an infinity."""
+def contents_of(constant: Constant | Blob) -> Array | None:
+    """The elements of a constant, if they are fp16 and at hand."""
     if isinstance(constant, Constant):
-        array = constant.array
-    elif constant.weight.dtype == np.float16 and constant.weight.state == "stored":
-        array = constant.weight.load()
-    else:
+        return constant.array if constant.array.dtype == np.float16 else None
+    weight = constant.weight
+    return weight.load() if weight.dtype == np.float16 and weight.state == "stored" else None
+
+
+def clamped(constant: Constant | Blob) -> Constant | None:
+    """The constant with finite elements, if it is fp16 and holds an infinity."""
+    array = contents_of(constant)
+    if array is None or not np.isinf(array).any():
         return None
-    if array.dtype != np.float16 or not np.isinf(array).any():
-        return None
-    return Constant(np.asarray(np.clip(array, -_LARGEST, _LARGEST)), "fp16")
+    return Constant(np.asarray(np.clip(array, -LARGEST, LARGEST)), "fp16")

@@ -49,13 +49,20 @@ class _KeptWeights:
     def __init__(self) -> None:
         self.results: dict[Statement, dict[str, Array]] = {}
         self.halves: set[str] = set()
+        self._constants: set[str] = set()
         self._bytes = 0
 
     def offer(self, statement: Statement, values: Mapping[str, Value], halves: set[str]) -> None:
         names = [result.name for result in statement.results]
         # Any other `const` is as cheap to read again, and may hold a file open.
         is_widened = statement.op == "const" and halves.issuperset(names)
-        if not (is_widened or statement.op.startswith("constexpr_")):
+        # An operand may be an input, after `--cut-inputs` or `--missing-weights inputs`.
+        is_expanded = statement.op.startswith("constexpr_") and self._constants >= set(
+            statement.uses()
+        )
+        if is_expanded or statement.op == "const":
+            self._constants.update(names)
+        if not (is_widened or is_expanded):
             return
         arrays = {name: np.asarray(values[name]) for name in names}
         size = sum(array.nbytes for array in arrays.values())

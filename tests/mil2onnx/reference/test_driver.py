@@ -69,3 +69,11 @@ def test_a_misdeclared_cast_is_a_warning(tmp_path):
 def test_inputs_are_checked(tmp_path, inputs, complaint):
     with pytest.raises(SourceError, match=complaint):
         interpret(load(compiled(tmp_path, samples.DENSE, samples.WEIGHTS)), **inputs)
+
+
+def test_a_weight_that_is_expanded_from_an_input_is_not_kept(tmp_path):
+    statement = """tensor<fp32, [2]> y = constexpr_blockwise_shift_scale(
+        data = tensor<int8, [2]>([1, 2]), scale = scale);"""
+    program = load(compiled(tmp_path, text("tensor<fp32, [1]> scale", statement)))
+    for scale in 1, 3:
+        assert interpret(program, scale=np.float32([scale]))["y"].tolist() == [scale, 2 * scale]

@@ -8,12 +8,17 @@ import zlib
 from collections.abc import Callable
 from pathlib import Path
 
+from ir2onnx.conversion import convert_path
+from ir2onnx.inputs.tables import Table
+from ir2onnx.options import Settings
 from irsource.errors import Diagnostics
 from irsource.frontend import ReadOptions
 from mil2onnx.read import read
+from tests.support import classical
 from tests.support import mil_files as files
 from tests.support import mil_samples as samples
 from tests.support import network_samples as networks
+from tests.support.networks import saved
 from tools.fuzzing import Target, main
 
 _LOADED_BYTES = 1 << 20
@@ -55,6 +60,31 @@ def _reader(folder: Path, name: str, others: dict[str, str | bytes]) -> Callable
     return attempt
 
 
+def _converter(folder: Path) -> Callable[[bytes], None]:
+    """Only the reader checks the operands of a classical model, so this converts it too."""
+
+    def attempt(data: bytes) -> None:
+        source, choice = (
+            files.write_tree(folder, {"c.mlmodel": data}) / "c.mlmodel",
+            zlib.crc32(data),
+        )
+        target = ("cpu", "portable")[choice & 1]
+        options = Settings.of({"target": target, "free": ["batch"] * (choice >> 1 & 1)})
+        convert_path(source, folder / "c.onnx", options, Diagnostics())
+
+    return attempt
+
+
+def _table_reader(folder: Path) -> Callable[[bytes], None]:
+    ports = read(saved(folder, classical.tabular()), ReadOptions(), Diagnostics()).interface.inputs
+
+    def attempt(data: bytes) -> None:
+        path = files.write_tree(folder, {"rows.csv": data}) / "rows.csv"
+        list(Table(path, ports, {}, Diagnostics()).chunks())
+
+    return attempt
+
+
 def targets(scratch: Path) -> dict[str, Target]:
     texts = [samples.DENSE, samples.COMPRESSED, samples.FLEXIBLE, samples.LOOP, samples.PIXELS]
     texts += map(samples.stripped, texts[:3])
@@ -80,6 +110,10 @@ def targets(scratch: Path) -> dict[str, Target]:
         return target(name, [seed.encode() if is_text else seed], bundle, is_text)
 
     return {
+        "classical": Target(
+            [files.message(model) for model in classical.samples()], _converter(scratch), False
+        ),
+        "csv": Target([classical.CSV.encode()], _table_reader(scratch)),
         "network": target("network.mlmodel", layers, {}, False),
         "espresso": compiled("model.espresso.net"),
         "espresso-shapes": compiled("model.espresso.shape"),

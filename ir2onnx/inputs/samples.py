@@ -112,7 +112,11 @@ class Sampler:
 
 def first_that_runs(runner: Runner, diagnostics: Diagnostics) -> dict[str, Array]:
     """Sample inputs. A model's default size may be one that it cannot run, so try each."""
-    sampler = Sampler(runner.interface.inputs, runner.model)
+    # Only a source knows which values a classical model tells apart.
+    ports = runner.interface.inputs
+    if runner.source and any(port.is_feature for port in ports):
+        ports = runner.source.interface.inputs
+    sampler = Sampler(ports, runner.model)
     candidates = sampler.shapes()
     for shapes in candidates if len(candidates) > 1 else ():
         try:

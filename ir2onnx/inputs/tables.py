@@ -27,6 +27,7 @@ from irsource.text.decoding import read_text
 SUFFIXES = (".csv", ".tsv")
 # Rows are converted and run in chunks of at most so many rows, and so many elements.
 _CHUNK_ROWS, _CHUNK_ELEMENTS = 4096, 1 << 22
+_TITLE_LINES = 20
 _WORDS = {"true": "1", "false": "0", **dict.fromkeys(("", "na", "n/a", "#n/a", "null"), "nan")}
 _WITH_COMMA = re.compile(r"\s*[-+]?\d*,\d+([eE][-+]?\d+)?\s*")
 _THOUSANDS = re.compile(r"\s*[-+]?[1-9]\d{0,2},\d{3}\s*")
@@ -102,26 +103,34 @@ class Table:
     @rare_collections()
     def _read(self, text: str) -> tuple[list[str], list[list[str]], list[int]]:
         """The header, the rows, and the line on which each row ends."""
-        stated = re.match(r"sep=(.)\r?\n", text)  # Excel's own way to name the delimiter.
-        first = re.sub(r'"[^"]*"', "", text.lstrip().partition("\n")[0])
+        lines = io.StringIO(text, newline="").readlines()
+        stated = re.match(r"sep=(.)\s", text)  # Excel's own way to name the delimiter.
+        start = self._header_line(lines, int(bool(stated)))
+        first = re.sub(r'"[^"]*"', "", "".join(lines[start : start + 1]))
         self._delimiter = stated[1] if stated else max(",\t;|", key=first.count)
-        stream = io.StringIO(text[stated.end() if stated else 0 :], newline="")
-        reader = csv.reader(stream, delimiter=self._delimiter, skipinitialspace=True, strict=True)
+        reader = csv.reader(
+            lines[start:], delimiter=self._delimiter, skipinitialspace=True, strict=True
+        )
         try:
-            records = [(row, reader.line_num + bool(stated)) for row in reader]
+            records = [(row, start + reader.line_num) for row in reader]
         except csv.Error as error:
             hint = "check the quotation marks in that line and before it"
-            raise SourceError(f"{self._path}:{reader.line_num}: {error}", hint=hint) from None
+            raise SourceError(
+                f"{self._path}:{start + reader.line_num}: {error}", hint=hint
+            ) from None
         while records and not any(records[-1][0]):
             records.pop()
-        start = next((index for index, (row, _) in enumerate(records) if any(row)), 0)
-        header = records[start][0] if records else []
+        header = records[0][0] if records else []
         positions = [str(column) for column in range(len(header))]
         is_data = header and header != positions and all(map(_NUMBER.fullmatch, header))
         if is_data and not any(str(key) in header for port in self._ports for key in port.keys):
-            header, start = positions, start - 1
+            header = positions
+        else:
+            del records[:1]
         # In a file of one column, an empty line is an empty cell.
-        records = [(row or [""], n) for row, n in records[start + 1 :] if row or len(header) == 1]
+        records = [
+            (row or [""], n) for row, n in records if row[1:] or any(row) or len(header) == 1
+        ]
         named = len(header) - (len(header) > 1 and not header[-1])
         for row, line in records:
             if len(row) < named or any(row[named:]):
@@ -135,15 +144,28 @@ class Table:
             raise SourceError(f"{self._path} has no rows below its header", hint="add a row")
         return header[:named], [row for row, _ in records], [line for _, line in records]
 
-    def _column(self, name: str) -> int | None:
+    def _header_line(self, lines: Sequence[str], start: int) -> int:
+        """The first line that names an input, below any title. Or else the first with a cell."""
+        names = {_plain(port.name).casefold() for port in self._ports}
+        cells = {
+            index: {_plain(cell).casefold() for cell in re.split(r'[,\t;|"]', line)} - {""}
+            for index, line in enumerate(lines[start:_TITLE_LINES], start)
+        }
+        return min(cells, key=lambda i: (names.isdisjoint(cells[i]), not cells[i]), default=start)
+
+    def _column(self, name: str, any_case: bool = False) -> int | None:
         found = self._by_name.get(_plain(name), [])
+        if any_case and not found:
+            others = self._by_name.keys() - {_plain(port.name) for port in self._ports}
+            alike = (other for other in others if other.casefold() == _plain(name).casefold())
+            found = [column for other in alike for column in self._by_name[other]]
         if len(found) > 1:
             raise SourceError(f"{self._path} has several columns `{name}`", hint="keep one")
         return found[0] if found else None
 
     def _columns_of(self, port: Port) -> dict[int | None, int]:
         """The column of each element, or under None the one column that holds them all as JSON."""
-        width, own = math.prod(_row_shape(port)), self._column(port.name)
+        width, own = math.prod(_row_shape(port)), self._column(port.name, any_case=True)
         if own is not None:
             return {0 if width == 1 and not port.keys else None: own}
         for form in ("{}[{}]", "{}_{}", "{1}"):
@@ -183,6 +205,11 @@ class Table:
         if port.dtype.kind in "OU":
             known = {_plain(str(c)): c for c in port.categories} | {c: c for c in port.categories}
             words = [known.get(c, known.get(_plain(c), _plain(c))) for c in cells[columns[0]]]
+            if port.categories and not port.is_strict and set(words) - {*known, ""}:
+                self._diagnostics.warn(
+                    f"the column `{port.name}` has values that the model does not tell apart",
+                    hint="check their spelling; " + suggest("", map(str, known), "categories"),
+                )
             return np.array(words, object)
         values = np.zeros((len(cells[0]), width), _number_type(port))
         for element, column in columns.items():

@@ -33,14 +33,14 @@ def _with_batch_axis(port: Port, array: Array) -> Array:
     if has_batch(port):
         return array[None] if array.shape == port.shape[1:] else array
     row = port.shape[1:] if port.shape[:1] == (1,) else port.shape
-    if array.shape == port.shape or array.shape[1:] != row or not array.ndim:
+    if array.shape == port.shape or array.shape[1:] not in (row, port.shape) or not array.ndim:
         return array
     if len(array) != 1:
         raise SourceError(
             f"`{port.name}` has {len(array)} rows, but the model takes one at a time",
             hint='convert it with --free batch, or in Python with free=["batch"]',
         )
-    return array.reshape(row)
+    return array.reshape([size or -1 for size in port.shape])
 
 
 def dense(port: Port, mappings: Sequence[Any]) -> Array:

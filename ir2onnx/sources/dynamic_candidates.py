@@ -38,9 +38,7 @@ class Source(Protocol):
 def dynamic_candidates(source: Source) -> list[dict[str, Any]]:
     """The dimensions that could be dynamic. A source that does not lower has none."""
     ports = source.interface.inputs
-    if ports and all(
-        port.is_feature for port in ports
-    ):  # An array gains that axis on request.
+    if ports and all(port.is_feature for port in ports):  # An array gains that axis on request.
         axes = tuple((port.name, 0) for port in ports)
         return [describe_size(DynamicDim("batch", axes, 1, kind="batch"))]
     try:

@@ -100,9 +100,10 @@ class Stage:
         """Append an operator that gives a row of `width` doubles for each row of `x`."""
         return self.op(op, "fp64", (shape_of(x)[0], width or width_of(x)), x=x, **given)
 
-    def cast(self, x: Variable, element: str) -> Variable:
+    def cast(self, x: Variable, element: str, name: str = "") -> Variable:
+        """`name` is the input or output that declares one of the two types."""
         have = element_of(x)
-        require((have == "string") == (element == "string"), f"`{x.name}` is {have}, not {element}")
+        require((have == "string") == (element == "string"), f"`{name}` is {have}, not {element}")
         return x if have == element else self.op("cast", element, shape_of(x), x=x, dtype=element)
 
     def reshape(self, x: Variable, shape: Sequence[int | None]) -> Variable:
@@ -132,7 +133,7 @@ class Stage:
                 hint = f"give its size, as in --input-shape {name}=20"
                 raise SourceError(f"the model does not give the shape of `{name}`", hint=hint)
             x = self._parameter(name, _array_element(declared), shape)
-        return self.cast(x, element or element_of(x))
+        return self.cast(x, element or element_of(x), name)
 
     def joined_inputs(self) -> Variable:
         """The features of a predictor: all of its inputs, in their declared order."""
@@ -166,7 +167,7 @@ class Stage:
         scalar = next((element for kind, element in _SCALARS.items() if kind in declared), None)
         if scalar:
             require(width == 1, f"it gives {width} values for the scalar `{name}`")
-            x = self.reshape(self.cast(x, scalar), [rows])
+            x = self.reshape(self.cast(x, scalar, name), [rows])
         elif "dictionary" in declared:
             self._keys[name] = keys or tuple(range(width))
             x = x if keys or rows != 1 else self.reshape(x, [width])
@@ -174,7 +175,7 @@ class Stage:
             require("array" in declared, f"its output `{name}` has a type that it cannot give")
             shape = checked_shape(declared.array.shape)
             shape = shape if shape and math.prod(size or 0 for size in shape) == width else (width,)
-            x = self.cast(x, _array_element(declared))
+            x = self.cast(x, _array_element(declared), name)
             x = self.reshape(x, shape if rows == 1 else (rows, *shape))
         self._name_output(name, x)
 

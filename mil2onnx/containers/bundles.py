@@ -107,6 +107,14 @@ def _without_text(folder: Path, request: Request) -> Model:
         return replace(
             parse_protobuf(data[_COMPILED_HEADER.size :], str(path), request), files=(path,)
         )
+    if (
+        kind in OTHER_MODELS
+        and request.is_followed
+        and b"generic" in data[: _COMPILED_HEADER.size + 4]
+    ):
+        from mil2onnx.containers.compiled_network import skip_compiled_stage
+
+        return skip_compiled_stage(folder, OTHER_MODELS[kind], request)
     if kind in OTHER_MODELS:
         raise refusal(str(folder), OTHER_MODELS[kind], list(request.fed)[-1:])
     raise SourceError(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,11 +10,13 @@ from irsource.errors import SourceError, located
 from irsource.source import Source
 from irsource.text.decoding import read_text
 from mil2onnx.containers.files import read_bytes, refuse_lfs_pointer
+from mil2onnx.containers.other_models import read_unavailable
 from mil2onnx.containers.specification import described_model
 from mil2onnx.espresso.header import Header, read_header, read_preprocessing
 from mil2onnx.espresso.reader import read_espresso
 from mil2onnx.model import Model, Request
 from mil2onnx.proto.description import by_name
+from mil2onnx.proto.listing import Listing
 
 _COMPRESSED = (b"pbze", b"bvx")
 
@@ -38,6 +41,13 @@ def pipeline_names(folder: Path) -> tuple[list[str], list[str]]:
         list(by_name(description.input)),
         list(by_name(description.output)),
     )
+
+
+def skip_compiled_stage(folder: Path, kind: str, request: Request) -> Model:
+    """Refuse a stage that cannot be read, unless `--cut-inputs` leaves it out."""
+    with closing(Listing(str(folder))) as listing:
+        stage = read_unavailable(str(folder), kind, _header(folder).description, listing, request)
+    return Model({"main": stage})
 
 
 def _header(folder: Path) -> Header:

@@ -194,6 +194,8 @@ OPERATORS = {
     "MaxPool": Row(T.FP16),
     "Resize": Row(T.FP16),
     "RotaryEmbedding": Row(T.OPSET_23 | T.FP16, fusion="rotary_embedding"),
+    "TreeEnsemble": Row(T(0), fusion="tree_kernel"),
+    "TreeEnsembleRegressor": Row(T(0), fusion="tree_kernel"),
 }
 
 

@@ -9,7 +9,7 @@ PROGRAMS = ["text", "protobuf", "blobs", "untyped-blobs", "metadata", "manifest"
 NETWORKS = ["network", "espresso", "espresso-shapes", "espresso-weights", "espresso-header"]
 
 
-@pytest.mark.parametrize("reader", PROGRAMS + NETWORKS)
+@pytest.mark.parametrize("reader", [*PROGRAMS, *NETWORKS, "classical", "csv"])
 def test_only_our_errors_escape(tmp_path, reader):
     target = targets(tmp_path)[reader]
     faults = {fault(target, data): data for data in islice(mutants(target, seed=1), 100)}

@@ -5,8 +5,6 @@ Their transforms and their classifier give wrong results for some models, so tho
 
 from __future__ import annotations
 
-import math
-
 import numpy as np
 
 from onnxgen.building.builder import Builder
@@ -19,6 +17,7 @@ from onnxgen.rewriting.rules import Declined, rule
 _ENSEMBLE, _REGRESSOR = f"{ML}TreeEnsemble", f"{ML}TreeEnsembleRegressor"
 # The kernels load a tree by recursion.
 _DEEPEST = 500
+_LARGEST = 1e290
 
 
 @rule(TREE_ENSEMBLE, fusion="tree_kernel")
@@ -28,7 +27,7 @@ def tree_kernel(b: Builder, node: Node) -> Value | Declined:
         return Declined("it tests for equality, where the kernel mishandles missing values")
     if len(forest.levels) > _DEEPEST:
         return Declined(f"a tree has more than {_DEEPEST} levels")
-    if not (forest.is_branch.any() and 0 < np.abs(forest.values).sum() < math.inf):
+    if not (forest.is_branch.any() and 0 < np.abs(forest.values).max(initial=0) < _LARGEST):
         return Declined("it has no branch, or no finite sum")
     has_vectors = len(np.unique(forest.leaves)) < len(forest.leaves)
     earlier = {other.op for other in b.main.walk()}
@@ -68,10 +67,11 @@ def _as_regressor(b: Builder, x: Value, forest: Forest) -> Value:
     So each value is split into a whole number of units, whose sum float32 holds exactly, and a
     remainder with a target of its own. Together they keep about 12 digits.
     """
-    bound = len(forest.roots) * np.bincount(forest.leaves, np.abs(forest.values)).max()
-    unit = max(math.ldexp(1, math.frexp(bound)[1] - 23), np.finfo(F64).tiny)
-    whole = np.round(forest.values / unit)
-    weights = np.concatenate([whole, forest.values / unit - whole])
+    largest = np.zeros(forest.width)
+    np.maximum.at(largest, forest.targets, np.abs(forest.values))
+    units = np.ldexp(1.0, np.frexp(len(forest.roots) * largest)[1].clip(-900) - 23)
+    scaled = forest.values / units[forest.targets]
+    weights = np.concatenate([scaled.round(), scaled - scaled.round()])
     # Each tree's nodes stand together, with the root first and numbered from 0.
     order = np.concatenate(forest.levels)
     order = order[np.argsort(forest.tree_of[order], kind="stable")]
@@ -99,4 +99,4 @@ def _as_regressor(b: Builder, x: Value, forest: Forest) -> Value:
     }
     (sums,) = b.append(_REGRESSOR, [x], [(F32, [x.dims[0], 2 * forest.width])], attrs)
     parts = b.multi("Split", b.cast(sums, F64), outputs=2, axis=1, num_outputs=2)
-    return b.Mul(b.Add(*parts), unit)
+    return b.Mul(b.Add(*parts), units)

@@ -130,3 +130,11 @@ def test_errors_name_the_archive_and_the_member(fault, scratch):
     assert result.document["errors"][0]["file"] == str(Path("m.zip/m.mlmodelc/model.mil"))
     assert scratch.name not in result.err + result.out
     assert not list(scratch.iterdir())
+
+
+@pytest.mark.parametrize("given", ["download", "download/net.aimodel"])
+def test_a_core_ai_model_is_named(given):
+    saved("download/net.aimodel/main.mlirb", b"ML\xefR")
+    result = invoke("inspect", given)
+    assert result.status == 2
+    assert "net.aimodel is a model in Apple's Core AI format" in result.err

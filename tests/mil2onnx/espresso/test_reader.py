@@ -56,6 +56,9 @@ def one_layer(entry, shape, blobs=()):
 
 NORMALIZED = (X - X.mean((1, 2), keepdims=True)) / np.sqrt(X.var((1, 2), keepdims=True) + 0.5)
 SAME = {"type": "convolution", "C": 1, "K": 2, "Nx": 1, "Ny": 1, "n_groups": 1, "pad_mode": 1}
+UNPADDED = {"pad_mode": 0, "pad_t": 0, "pad_b": 0, "pad_l": 0, "pad_r": 0, "stride_x": 2}
+WIDER = {**UNPADDED, "type": "deconvolution", "K": 2, "Nx": 2, "Ny": 1, "blob_weights": 1}
+POOL = {**UNPADDED, "type": "pool", "size_x": 2, "size_y": 2, "stride_y": 2, "top_shape_style": 0}
 
 
 @pytest.mark.parametrize(
@@ -71,6 +74,20 @@ SAME = {"type": "convolution", "C": 1, "K": 2, "Nx": 1, "Ny": 1, "n_groups": 1, 
           "training_eps": 0.5,
           "blob_batchnorm_params": 1},
          [np.float32([2, 1, 0, 0, 3, -1, 0, 0])], NORMALIZED * [[[2]], [[3]]] + [[[1]], [[-1]]]),
+        ({"type": "activation", "mode": 2, "alpha": 0.25}, [], np.maximum(X, X / 4)),
+        ({"type": "batchnorm", "C": 2, "blob_batchnorm_params": 1},
+         [np.float32([2, 1, 3, 0.001, 3, -1, 0, 2])],
+         np.stack([2000 * (X[0] - 3) + 1, 1.5 * X[1] - 1])),
+        ({**WIDER, "C": 1, "n_groups": 1}, [np.float32([1, 0, 0, 1])],
+         X.transpose(1, 2, 0).reshape(1, 2, 6)),
+        ({**WIDER, "C": 2, "n_groups": 2, "pad_l": 1, "deconv_out_height": 2,
+          "deconv_out_width": 5},
+         [np.float32([1, 1, 2, 2])], (X * [[[1]], [[2]]]).repeat(2, 2)[..., 1:]),
+        ({**POOL, "avg_or_max": 1, "top_shape_style": 2}, [], X[:, 1:, 1:]),
+        ({**POOL, "avg_or_max": 1, "pad_l": 1}, [], X[:, 1:, ::2]),
+        ({**POOL, "avg_or_max": 0, "pad_r": 1, "average_count_exclude_padding": 1}, [],
+         np.array([[[-2, -0.5]], [[4, 5.5]]])),
+        ({**POOL, "avg_or_max": 0, "pad_r": 1}, [], np.array([[[-2, -0.25]], [[4, 2.75]]])),
         ({**SAME, "fused_relu": 1, "weights": {"W_U8": 1, "per_ch_qscale": 3, "per_ch_qbias": 5}},
          [np.uint8([8, 0]), np.float32([0.5]), np.float32([-1])], (3 * X[:1] - X[1:]).clip(0)),
         ({**SAME, "blob_weights": 1, "has_biases": 1, "blob_biases": 3},
@@ -81,6 +98,35 @@ def test_layers(tmp_path, entry, blobs, expected):
     assert_close(
         run(write_tree(tmp_path, one_layer(entry, expected.shape, blobs)), x=X)["y"], expected
     )
+
+
+def ranked(entry, shapes):
+    layers = [{"bottom": "x", "top": ",".join(shapes), **entry}]
+    described = description({"x": array(*X.shape)}, " ".join(shapes))
+    files = espresso_files(layers, {"x": X.shape, **shapes}, described)
+    table = json.loads(files["model.espresso.shape"])["layer_shapes"]
+    table = {name: sizes | {"_rank": len(sizes)} for name, sizes in table.items()}
+    return files | {"model.espresso.shape": json.dumps({"layer_shapes": table})}
+
+
+@pytest.mark.parametrize(
+    ("entry", "first", "second"),
+    [
+        ({"nd_axis": 2, "begin_0": 1, "begin_1": 2, "begin_2": 0}, X[..., :1], X[..., 1:]),
+        ({"nd_axis": -3, "begin_0": 0, "begin_1": 0}, X[:1], X[1:]),
+    ],
+)
+def test_a_split_has_sizes_or_equal_parts(tmp_path, entry, first, second):
+    files = ranked({"type": "split_nd", **entry}, {"a": first.shape, "b": second.shape})
+    outputs = run(write_tree(tmp_path, files), x=X)
+    assert (outputs["a"].tolist(), outputs["b"].tolist()) == (first.tolist(), second.tolist())
+
+
+def test_a_slice_squeezes_the_axes_of_its_mask(tmp_path):
+    fields = {"begin": 0, "end": 0, "begin_mask": 1, "end_mask": 1}
+    entry = {f"{k}_{axis}": v for k, v in fields.items() for axis in ("w", "h", "k", "n", "seq")}
+    entry |= {"type": "general_slice", "begin_h": 1, "begin_mask_h": 0, "squeeze_mask_h": 1}
+    assert_close(run(write_tree(tmp_path, ranked(entry, {"y": (2, 3)})), x=X)["y"], X[:, 1])
 
 
 def test_all_that_is_unconfirmed_is_listed(tmp_path):

@@ -131,3 +131,15 @@ def test_random_layers_have_their_distribution(tmp_path, kind, fields, mean):
         y = session(x=np.float32(given))["y"]
     assert y.shape == (4000,)
     assert y.mean() == pytest.approx(mean, abs=0.05)
+
+
+def test_the_last_layers_of_an_action_classifier(tmp_path):
+    layers = [
+        constant("rows", [[2]]),
+        constant("rest", [-1]),
+        layer("concatND", "rows rest", "target", axis=0),
+        layer("reshapeDynamic", "x target", "scores"),
+        layer("softmax", "scores"),
+    ]
+    (y,) = evaluate(tmp_path, layers, x=np.log([1, 3, 1, 1]))
+    assert_close(y, [[0.25, 0.75], [0.5, 0.5]])

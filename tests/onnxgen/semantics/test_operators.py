@@ -6,6 +6,7 @@ from onnxgen.semantics.evaluation import MOVES
 from onnxgen.semantics.quantization import QUANTIZATION_OPS
 
 CONTRIB = {
+    *("TreeEnsemble", "TreeEnsembleRegressor"),
     "BiasGelu",
     "FastGelu",
     "GroupQueryAttention",

@@ -211,7 +211,7 @@ class Table:
                     hint="check their spelling; " + suggest("", map(str, known), "categories"),
                 )
             return np.array(words, object)
-        values = np.zeros((len(cells[0]), width), _number_type(port))
+        values: Array = np.zeros((len(cells[0]), width), _number_type(port))
         for element, column in columns.items():
             values[:, element] = self._numbers(port, cells[column], start, column)
         return values

@@ -63,7 +63,8 @@ def reshape_like(g: Graph, p: Record, x: Tensor, like: Tensor) -> Tensor:
 
 @layer("reshapeDynamic", any_type=True)
 def reshape_dynamic(g: Graph, p: Record, x: Tensor, shape: Tensor) -> Tensor:
-    return g.op("reshape", x=x, shape=g.integers(g.reshape(shape, [-1])))
+    sizes = g.reshape(shape, [-1]) if shape.rank > 1 else shape
+    return g.op("reshape", x=x, shape=g.integers(sizes))
 
 
 @layer("squeeze", any_type=True)

@@ -20,6 +20,7 @@ from ir2onnx.commands.flags import (
 from ir2onnx.commands.reporting import Outcome, Reporter
 from ir2onnx.formatting import shape_text, table
 from ir2onnx.options import Provider, SessionOptions, Settings
+from irsource.errors import SourceError
 
 
 @click.command(short_help="Run a source or an ONNX model once.")
@@ -58,11 +59,16 @@ def run(
     from ir2onnx.commands.run_table import run_table, save_table
     from ir2onnx.commands.save_picture import FORMATS, save_picture
     from ir2onnx.inputs.files import inputs_for
-    from ir2onnx.inputs.tables import SUFFIXES, is_table
+    from ir2onnx.inputs.tables import SUFFIXES, WORKBOOKS, is_table
     from ir2onnx.opening import open_runner
     from ir2onnx.output_files import check_output, save_npz
 
     diagnostics, options = reporter.diagnostics, SessionOptions(provider, threads)
+    if output and output.suffix.lower() in WORKBOOKS:
+        raise SourceError(
+            f"ir2onnx cannot write the workbook {output}",
+            hint=f"write -o {output.with_suffix('.csv')}, which a spreadsheet opens",
+        )
     rows = inputs if is_table(inputs) else None
     with open_runner(
         source, settings, options, diagnostics, reporter.progress, bulk=bool(rows)

@@ -7,22 +7,26 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from ir2onnx.commands.array_summary import describe_array, top_labels, values_text
 from ir2onnx.commands.failures import BAD_INPUT
 from ir2onnx.commands.output_names import make_folder
 from ir2onnx.commands.reporting import Outcome, Reporter
+from ir2onnx.commands.run_table import as_row, joined, save_table
 from ir2onnx.commands.save_picture import FORMATS, save_picture
 from ir2onnx.error_handling import user_errors
 from ir2onnx.formatting import counted, names_text, shape_text, table
 from ir2onnx.inputs.files import is_numbers, read_inputs
 from ir2onnx.inputs.folders import INPUT_SUFFIXES, sample_files
 from ir2onnx.inputs.reader import InputReader
+from ir2onnx.inputs.tables import SUFFIXES
 from ir2onnx.options import as_path
 from ir2onnx.output_files import check_output, save_npz
 from ir2onnx.sessions.feeds import checked_feeds, port_named
 from ir2onnx.sessions.runner import Runner
 from irsource.arrays import Array
-from irsource.errors import Diagnostic, Diagnostics, SourceError
+from irsource.errors import Diagnostic, Diagnostics, SourceError, printable
 
 
 @dataclass(frozen=True)
@@ -74,7 +78,11 @@ def run_folder(
     diagnostics, folder = reporter.diagnostics, given.folder
     hint = "give a folder of pictures, WAV files or .npy files"
     files = sample_files(folder, INPUT_SUFFIXES, "input", hint, diagnostics)
-    if output:
+    sheet = output if output and output.suffix.lower() in SUFFIXES else None
+    rows: list[dict[str, Array]] = []
+    if sheet:
+        check_output(sheet, runner.files)
+    elif output:
         _prepare(output, folder)
     reader = InputReader(runner.interface.inputs)
     results: list[dict[str, Any]] = []
@@ -87,7 +95,9 @@ def run_folder(
                 runner.reset()
                 feeds = reader.read({**given.others, given.name: file}, diagnostics)
                 arrays = runner.step(feeds, diagnostics)
-                if output:
+                if sheet:
+                    rows.append(as_row({"input file": np.array([printable(str(file))]), **arrays}))
+                elif output:
                     # Later files would repeat the warnings of the first.
                     heard = Diagnostics() if done else diagnostics
                     result["file"] = _save(output / file.relative_to(folder), arrays, runner, heard)
@@ -102,6 +112,9 @@ def run_folder(
             results.append(result | {"outputs": outputs, "top": top, "error": None})
     lines = table(map(_row, results), indent="")
     lines.append(f"ran {len(files) - len(errors)} of {counted(len(files), 'file')} on {provider}")
+    if sheet and rows:
+        save_table(sheet, joined(rows), runner.interface.labels)
+        lines.append(f"wrote {sheet}")
     document = {"provider": provider, "file": output and str(output), "results": results}
     return Outcome(document, lines, BAD_INPUT if errors else 0, errors)
 

@@ -25,6 +25,7 @@ from irsource.gc_tuning import rare_collections
 from irsource.text.decoding import read_text
 
 SUFFIXES = (".csv", ".tsv")
+WORKBOOKS = (".xlsx", ".xls", ".ods")
 # Rows are converted and run in chunks of at most so many rows, and so many elements.
 _CHUNK_ROWS, _CHUNK_ELEMENTS = 4096, 1 << 22
 _TITLE_LINES = 20
@@ -35,7 +36,7 @@ _NUMBER = re.compile(r"\s*[-+]?[\d.,]+([eE][-+]?\d+)?\s*")
 
 
 def is_table(path: Path | None) -> bool:
-    return path is not None and path.suffix.lower() in (*SUFFIXES, ".txt", ".xlsx", ".xls", ".ods")
+    return path is not None and path.suffix.lower() in (*SUFFIXES, ".txt", *WORKBOOKS)
 
 
 def _plain(text: str) -> str:

@@ -86,3 +86,10 @@ def test_a_mistake_is_one_error(flags, cause):
     Path("empty").mkdir()
     result = invoke("run", saved("m.mil", FLEXIBLE), *flags.split())
     assert (result.status, result.err.count(cause), result.out) == (2, 1, "")
+
+
+def test_a_table_gets_a_row_for_each_picture():
+    Path("pets/more").rename("=more")
+    assert invoke("run", colour_classifier(), "--inputs", "=more", "-o", "out.csv").status == 0
+    rows = ["input file,y[blue],y[green],y[red]", f"'{Path('=more/a.png')},0.0,70.0,0.0"]
+    assert Path("out.csv").read_text().splitlines() == rows

@@ -29,7 +29,7 @@ MOST_OBSERVED_BYTES = 600 << 20
 # The multiplications that all the trials of a search may take, and that each one should.
 SEARCH_WORK = 25 * 10**11
 TRIAL_WORK = 2 * 10**10
-LEAST_TRIALS, MOST_TRIALS = 8, 96
+LEAST_TRIALS, MOST_TRIALS = 8, 48
 MOST_TRIAL_SAMPLES = 8
 # The size taken for a dynamic dimension that is not one of an input.
 USUAL_SIZE = 16
@@ -37,6 +37,8 @@ USUAL_SIZE = 16
 MOST_DECIBELS = 200
 # Even without a budget, layers stay in float until each output reaches this many.
 LEAST_DECIBELS = 20
+# Real inputs are less like the fitting samples than the held-out ones are, so aim a little higher.
+BUDGET_MARGIN = 1.03
 
 
 @dataclass(frozen=True)
@@ -101,7 +103,8 @@ class Calibrator:
         if budget is None:
             kept, reached = self._drop_outliers(groups)
         else:
-            kept, reached = self._meet_budget(groups, budget, partial(self._search, groups))
+            aim = budget * BUDGET_MARGIN
+            kept, reached = self._meet_budget(groups, aim, partial(self._search, groups))
             name, noise = max(reached.noise.items(), key=lambda item: item[1])
             if noise > _noise_at(budget):
                 raise SourceError(

@@ -107,7 +107,7 @@ def _calibration_samples(
     from ir2onnx.calibration.running import RuntimeSamples
 
     ports = source.interface.inputs
-    samples = read_samples(options.calibrate, ports, diagnostics, progress)
+    samples = read_samples(options.calibrate, ports, source.renaming, diagnostics, progress)
     return RuntimeSamples(samples, ports, progress)
 
 

@@ -54,6 +54,12 @@ def keep_last_logits(b: Builder, outputs: Mapping[str, Value]) -> dict[str, Valu
     last = {}
     for name, axis in position_axes(b.main, outputs).items():
         last[name] = _last(b, outputs[name], _Positions(axis))
+    is_one_token = any(x.size == 1 and not x.is_float for x in b.main.inputs)
+    if not last and not is_one_token and all(y.rank < 3 for y in _logits(b.main, outputs).values()):
+        b.diagnostics.warn(
+            "--last-logits changed nothing: the logits have no axis of positions, "
+            "since their first axis is taken to be the batch"
+        )
     return {**outputs, **last}
 
 

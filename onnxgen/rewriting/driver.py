@@ -123,6 +123,8 @@ class Rewriter:
                     del graph.nodes[start:]
                     changed = True
                 else:
+                    if offered:  # A rule that declines may have built nodes, which are dead now.
+                        graph.nodes[start:] = [new for new in graph.nodes[start:] if new.alive]
                     graph.nodes.append(node)
         return changed
 

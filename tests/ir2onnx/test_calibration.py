@@ -10,6 +10,7 @@ import pytest
 
 import ir2onnx
 from tests.support import mil_files
+from tests.support.decoders import Decoder
 from tests.support.front import COUNTER, RELAY, bundle, colour_classifier, invoke, saved
 from tests.support.graphs import normal
 from tests.support.transformers import snr, weight, with_outliers
@@ -60,6 +61,29 @@ def test_a_folder_a_list_and_a_generator_give_the_same_bytes(source):
     given = "samples", Path("samples").resolve(), [*map(sample, range(4))], map(sample, range(4))
     models = [ir2onnx.convert(source, quantize="int8", calibrate=each) for each in given]
     assert len({model.SerializeToString() for model in models}) == 1
+
+
+@pytest.mark.parametrize("name", ["x", "features"])
+def test_samples_may_have_either_name_of_a_renamed_input(source, name):
+    options = {"quantize": "int8", "rename": {"x": "features"}}
+    samples = [{name: sample(index)["x"]} for index in range(4)]
+    from_folder = ir2onnx.convert(source, calibrate="samples", **options)
+    assert ir2onnx.convert(source, calibrate=samples, **options) == from_folder
+
+
+def test_a_repeated_sample_is_not_held_out_from_itself(source):
+    once = ir2onnx.convert(source, quantize="int8", calibrate="samples")
+    twice = map(sample, [0, 0, 1, 2, 1, 3, 2, 3])
+    assert ir2onnx.convert(source, quantize="int8", calibrate=twice) == once
+    with pytest.warns(ir2onnx.ModelWarning, match="the 3 calibration samples are all the same"):
+        ir2onnx.convert(source, quantize="int8", calibrate=[sample(0)] * 3)
+
+
+def test_fp16_after_a_fusion_was_tried_and_declined():
+    decoder = Decoder(layers=1)
+    source, samples = saved("m.mil", decoder.text()), [decoder.feeds(0, n) for n in (3, 4)]
+    options = {"target": "web", "precision": "fp16", "calibrate": samples}
+    assert ir2onnx.verify(source, inputs=decoder.feeds(0, 5), **options)
 
 
 def test_files_as_people_save_them(source):

@@ -6,7 +6,7 @@ import pytest
 
 import ir2onnx
 from tests.support.decoders import Decoder
-from tests.support.front import invoke, saved
+from tests.support.front import bundle, invoke, saved
 
 DECODER = Decoder(layers=1, capacity=256)
 
@@ -44,3 +44,9 @@ def test_verify_blames_a_damaged_output_layer(source):
     onnx.save(model, "m.onnx")
     result = invoke("verify", source, "m.onnx")
     assert result.status == 1 and "logits = linear(" in result.out
+
+
+def test_the_flag_says_when_it_finds_only_a_batch():
+    assert "--last-logits changed nothing" in invoke("convert", bundle(), "--last-logits").err
+    step = saved("step.mil", Decoder(tokens=1, layers=1).text())
+    assert not invoke("convert", step, "--last-logits").err

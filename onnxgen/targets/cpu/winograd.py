@@ -20,6 +20,7 @@ from onnxgen.ir.dtypes import F32, I32
 from onnxgen.ir.graph import Graph, Node, Value
 from onnxgen.rewriting.rules import Rule, rule
 from onnxgen.semantics.accessors import conv_attributes
+from onnxgen.semantics.evaluation import contents
 from onnxgen.semantics.operators import ELEMENTWISE, VIEWS
 from onnxgen.semantics.quantization import QUANTIZE, ROUND_AWAY
 from onnxgen.targets.cpu.channel_padding import is_plain_convolution
@@ -59,7 +60,7 @@ BAND_TILES = 200
 # How many scales, shifts and clamps may lie between a layer and the rounding of its result.
 LONGEST_REQUANTIZATION = 8
 
-_ROUNDINGS = ("Ceil", "Floor", "Round", QUANTIZE, ROUND_AWAY)
+_ROUNDINGS = ("Ceil", "Equal", "Floor", "Round", "Sign", QUANTIZE, ROUND_AWAY)
 _KEEP_ZERO = ("Elu", "Gelu", "HardSwish", "LeakyRelu", "Relu", "Tanh")
 _PER_PIXEL = (*_KEEP_ZERO, "Add", "Clip", "HardSigmoid", "Mul", "Sigmoid")
 # An index so far below zero that its sum with any other is negative too.
@@ -93,7 +94,7 @@ def rules() -> list[Rule]:
         if not _is_3x3(node) or _gain(node) < LEAST_GAIN or _is_rounded(node.output):
             return None
         needed = node[1].nbytes // 9 * POINTS
-        if weight_bytes + needed > MOST_WEIGHT_BYTES:
+        if weight_bytes + needed > MOST_WEIGHT_BYTES or _counts(node[1]):
             return None
         weight_bytes += needed
         pixels = tiled[node[0]] if node[0] in tiled else _pixels_of(b, node[0])
@@ -137,7 +138,7 @@ def _is_3x3(node: Node) -> bool:
 
 
 def _is_rounded(value: Value, depth: int = LONGEST_REQUANTIZATION) -> bool:
-    """Whether the source rounds the value to whole numbers.
+    """Whether the source rounds the value to whole numbers, or tests it for one.
 
     Sums of quantized operands are exact in the direct kernel, and often tie. Any error in the
     transforms would break such a tie at random.
@@ -147,6 +148,18 @@ def _is_rounded(value: Value, depth: int = LONGEST_REQUANTIZATION) -> bool:
         or (user.op == "Cast" and not user.output.is_float)
         or (user.op in ELEMENTWISE | VIEWS and depth > 0 and _is_rounded(user.output, depth - 1))
         for user in value.users
+    )
+
+
+def _counts(weight: Value) -> bool:
+    """Whether the weights are whole numbers or of one sign, as those that count or average a mask.
+
+    A partial convolution divides by that count, or tests it for zero. Where the direct kernel
+    gives exactly zero, the transforms leave a trace of the rest of the tile.
+    """
+    array = contents(weight)
+    return (
+        array is None or not array.min() < 0 < array.max() or np.array_equal(array, array.round())
     )
 
 

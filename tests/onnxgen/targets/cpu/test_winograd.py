@@ -41,7 +41,7 @@ def test_wide_layers_stay_exact_and_the_file_does_not_grow():
     ("channels", "side"), [(64, 56), (256, 14), (512, 7)], ids=["narrow", "small", "tiny"]
 )
 def test_a_layer_that_would_gain_little_stays(channels, side):
-    x, weight = normal(1, channels, side, side), np.zeros((channels, channels, 3, 3), np.float32)
+    x, weight = normal(1, channels, side, side), normal(channels, channels, 3, 3)
     assert build(lambda b, x: b.Conv(x, weight, pads=SAME), x, target="cpu").ops["Conv"] == 1
 
 
@@ -147,14 +147,28 @@ def test_other_convolutions_stay(any_size, case):
 ROUNDINGS = {
     "round": (lambda b, x: b.Round(b.Mul(b.Relu(x), 0.5)), lambda x: np.rint(x.clip(0) / 2)),
     "cast": (lambda b, x: b.cast(x, I32), np.trunc),
+    "sign": (lambda b, x: b.Sign(x), np.sign),
+    "equal": (lambda b, x: b.Equal(x, 0), lambda x: x == 0),
 }
 
 
 @cases(ROUNDINGS)
 def test_sums_that_are_rounded_stay_exact(any_size, case):
-    x, weight = whole(1, 4, 9, 10), whole(4, 4, 3, 3)
+    x, weight = whole(1, 4, 9, 10), whole(4, 4, 3, 3) / 2
     model = build(lambda b, x: case[0](b, b.Conv(x, weight, pads=SAME)), x, target="cpu")
     np.testing.assert_array_equal(model(x), case[1](direct(x, weight)))
+
+
+@pytest.mark.parametrize(
+    "weight",
+    [np.full((4, 4, 3, 3), each, np.float32) for each in (1, 1 / 9, -0.1)] + [whole(4, 4, 3, 3)],
+    ids=["count", "mean", "negative", "whole"],
+)
+def test_the_count_of_a_mask_is_exactly_zero_in_a_hole(any_size, weight):
+    mask = np.ones((1, 4, 9, 10), np.float32)
+    mask[..., 2:7, 2:8] = 0
+    model = build(lambda b, x: b.Conv(x, weight, pads=SAME), mask, target="cpu")
+    assert model.ops["Conv"] == 1 and not model(mask)[..., 3:6, 3:7].any()
 
 
 def test_the_transformed_weights_of_a_model_are_limited(any_size, monkeypatch):

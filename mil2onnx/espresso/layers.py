@@ -1,7 +1,7 @@
 """The source layers that each compiled layer stands for.
 
 Only what real files confirm is here: a source beside its compiled form, or a trained model that
-gives the right answers. `docs/neuralnetwork.md` lists the evidence for each type.
+gives the right answers. The docstring of the package lists the evidence for each type.
 """
 
 from __future__ import annotations

@@ -139,7 +139,8 @@ def test_json_keys_of_a_failure():
 
 
 def test_the_reference_names_every_flag_and_key():
-    documented = set(re.findall(r"[\w-]+", (ROOT / "docs/commands.md").read_text("utf-8")))
+    pages = [ROOT / "docs" / name for name in ("commands.md", "parity.md", "json.md")]
+    documented = set(re.findall(r"[\w-]+", " ".join(page.read_text("utf-8") for page in pages)))
     inner = [keys for table in INNER_KEYS.values() for keys in table.values()]
     words = " ".join([SOURCE_FLAGS, *FLAGS.values(), *JSON_KEYS.values(), *inner]).split()
     assert set(words) - documented == set()

@@ -51,9 +51,9 @@ def test_the_json_equals_the_stored_report(words):
 
 def test_the_docs_name_every_key():
     stored = json.loads(FIXTURE.read_text("utf-8"))
-    run, text = stored["runs"][0], (ROOT / "docs/parity.md").read_text("utf-8")
+    run, text = stored["runs"][0], (ROOT / "docs/json.md").read_text("utf-8")
     keys = {*stored, *run, *run["outputs"][0], *stored["divergence"]}
-    assert {key for key in keys if f"`{key}`" not in text} == {"version", "warnings", "errors"}
+    assert {key for key in keys if f"`{key}`" not in text} == set()
 
 
 def test_the_python_report_matches_the_command(words):

@@ -32,6 +32,7 @@ _TITLE_LINES = 20
 _WORDS = {"true": "1", "false": "0", **dict.fromkeys(("", "na", "n/a", "#n/a", "null"), "nan")}
 _WITH_COMMA = re.compile(r"\s*[-+]?\d*,\d+([eE][-+]?\d+)?\s*")
 _THOUSANDS = re.compile(r"\s*[-+]?[1-9]\d{0,2},\d{3}\s*")
+_THOUSANDS_POINT = re.compile(r"\s*[-+]?[1-9]\d{0,2}\.\d{3}\s*")
 _NUMBER = re.compile(r"\s*[-+]?[\d.,]+([eE][-+]?\d+)?\s*")
 
 
@@ -211,6 +212,10 @@ class Table:
                     f"the column `{port.name}` has values that the model does not tell apart",
                     hint="check their spelling; " + suggest("", map(str, known), "categories"),
                 )
+            for row, word in enumerate(words if port.is_strict else (), start):
+                if word not in known:
+                    hint = suggest(str(word), map(str, port.categories), "categories")
+                    raise self._bad_cell(row, columns[0], "is no category of the model", hint)
             return np.array(words, object)
         values: Array = np.zeros((len(cells[0]), width), _number_type(port))
         for element, column in columns.items():
@@ -230,16 +235,24 @@ class Table:
 
     @cached_property
     def _has_decimal_commas(self) -> bool:
-        """Whether a number shows it. Only a semicolon between cells settles that for `1,234`."""
+        """Whether a number shows it. Only a semicolon between cells settles that for `1,234`.
+
+        Such a file has decimal commas unless a number shows otherwise, which `1.234` does not.
+        """
         used = {column for columns in self._columns.values() for column in columns.values()}
         cells = (row[column] for row in self._rows for column in used if "," in row[column])
         numbers = filter(_WITH_COMMA.fullmatch, cells)
-        return any(self._delimiter == ";" or not _THOUSANDS.fullmatch(cell) for cell in numbers)
+        if self._delimiter != ";":
+            return not all(map(_THOUSANDS.fullmatch, numbers))
+        points = (row[column] for row in self._rows for column in used if "." in row[column])
+        shows_none = all(map(_THOUSANDS_POINT.fullmatch, filter(_NUMBER.fullmatch, points)))
+        return shows_none or any(numbers)
 
     def _number(self, port: Port, cell: str, row: int, column: int) -> float:
         text = _WORDS.get(cell.strip().lower(), cell.replace("\N{MINUS SIGN}", "-"))
         if ("." if self._has_decimal_commas else ",") in text and _NUMBER.fullmatch(text):
             hint = "save numbers without thousands separators, and all with one decimal mark"
+            hint += ", or put commas between the cells" * (self._delimiter == ";")
             raise self._bad_cell(row, column, "is ambiguous", hint)
         if text == "nan" and port.keys:
             return 0

@@ -125,3 +125,16 @@ def test_strings_and_dictionaries_on_the_command_line():
         source = networks.saved(Path(), c.sentiment())
         assert invoke("run", source, "--input", f"words={given}", "-o", "out.npz").status == 0
         assert np.load("out.npz")["y"].tolist() == [6]
+
+
+def test_a_point_between_semicolons_may_separate_thousands():
+    assert "in.csv:3: '1.250' in the column `size` is ambiguous" in (
+        run(SCORES, "size;Größe\n850;0\n1.250;0\n").err
+    )
+    assert scores(SCORES, "size;Größe\n8.5;0\n1.250;0\n") == [8.5, 1.25]
+    assert scores(SCORES, "size,Größe\n850,0\n1.250,0\n") == [850, 1.25]
+
+
+def test_an_unknown_category_is_named_with_its_line():
+    result = run(c.tabular(), c.CSV.replace("Käse", "plum"))
+    assert "in.csv:3: 'plum' in the column `fruit` is no category" in result.err

@@ -93,7 +93,8 @@ def compile_source(
     progress("optimising")
     compiled = compile_graph(builder, outputs, options, samples)
     warn_of_quantize(compiled, options, diagnostics)
-    _add_defaults(compiled.model.graph, source.interface.inputs)
+    if compiled.backend.has_optional_inputs:
+        _add_defaults(compiled.model.graph, source.interface.inputs)
     return compiled
 
 

@@ -33,6 +33,8 @@ class Backend:
     indexes_labels: bool = False
     # Whether fp16 inputs and outputs become fp32, and integers int32.
     has_32_bit_interface: bool = False
+    # Whether an input that has an initializer can still be fed. Elsewhere it becomes a constant.
+    has_optional_inputs: bool = True
     # The oldest release of ONNX Runtime in which the provider runs what this target writes.
     oldest_release: Release = OLDEST
     # Why the provider cannot run Attention, RMSNormalization and RotaryEmbedding, if it cannot.

@@ -7,9 +7,11 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
+from onnxruntime import InferenceSession
 
 import ir2onnx
 from onnxgen.output import publish, writer
+from tests.support import networks
 from tests.support.front import COUNTER, EXAMPLES, bundle, colour_classifier, invoke, saved
 
 CLASSIFIER = """\
@@ -68,6 +70,15 @@ def test_the_index_of_a_second_classifier_has_its_own_labels(target):
     assert found == [("label_index", None), ("label_index", ["S", "M", "L"])]
     expected = {"label": ["cat"], "size": ["L"]}
     assert ir2onnx.verify(source, "m.onnx", inputs={"x": [[0, 1, 5]]}, expected=expected).ok
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_an_optional_input_can_be_fed_by_any_runtime(target):
+    inputs = {"x": networks.array(2), "h": networks.array(2, optional=True)}
+    source = networks.network([networks.layer("add", "x h", "y")], inputs, {"y": networks.array(2)})
+    ir2onnx.convert(networks.saved(Path(), source), "m.onnx", target=target)
+    assert [value.name for value in InferenceSession("m.onnx").get_inputs()] == ["x", "h"]
+    assert ir2onnx.load("m.onnx")(x=[1, 2])["y"].tolist() == [1, 2]
 
 
 def test_the_web_has_32_bits():

@@ -15,6 +15,7 @@ def backend(options: CompileOptions, int8: bool) -> Backend:
     return Backend(
         default_opset=DEFAULT_OPSET,
         indexes_labels=True,
+        has_optional_inputs=False,
         oldest_release=(1, 15),
         lacks_fused_ops="older runtimes and other tools have no such operator",
         # Before opset 13, DequantizeLinear has no scale for each channel.

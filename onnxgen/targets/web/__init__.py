@@ -15,6 +15,7 @@ def backend(options: CompileOptions, int8: bool) -> Backend:
     rules = [*legalize.RULES, *integers.RULES, *[legalize.skip_rounding_to_fp16] * is_fp32]
     return Backend(
         indexes_labels=True,
+        has_optional_inputs=False,
         has_32_bit_interface=True,
         lacks_fused_ops="WebGPU would leave it to the CPU",
         runs_int8=False,

@@ -27,7 +27,7 @@ from ir2onnx.parity.runs import Run
 from ir2onnx.parity.sampled_runs import sampled_runs
 from ir2onnx.parity.tolerances import FP32
 from ir2onnx.progress import Progress, silent
-from ir2onnx.sessions.feeds import zero_states
+from ir2onnx.sessions.feeds import checked_feeds, zero_states
 from ir2onnx.sessions.runner import Runner, onnx_runner
 from ir2onnx.sources.frontends import OpenSource, open_source
 from irsource.errors import Diagnostic, Diagnostics, SourceError
@@ -161,6 +161,8 @@ class _Check:
         shapes = {name: array.shape for name, array in run.feeds.items()}
         taken = {port.name for port in self.runner.interface.inputs}
         feeds = {name: array for name, array in run.feeds.items() if name in taken}
+        if self.model.info.has_32_bits:  # An integer that does not fit is no fault of the model.
+            checked_feeds(self.runner.interface.inputs, feeds)
         try:
             outputs = self.model.info.with_labels(self.runner.step(feeds, self.diagnostics))
         except SourceError as error:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from irsource.arrays import DType
 from onnxgen.analysis.ranges import fits_type
 from onnxgen.building.builder import Builder
-from onnxgen.ir.dtypes import F16, F32, I32, STRING
+from onnxgen.ir.dtypes import F16, F32, F64, I32, I64, STRING
 from onnxgen.passes.precision.to_fp32 import retype_interface
 from onnxgen.passes.states.parts import Ports
 from onnxgen.semantics.evaluation import contents
@@ -27,12 +27,15 @@ def index_labels(ports: Ports) -> dict[str, tuple[str, ...]]:
 def use_32_bits(b: Builder, ports: Ports) -> None:
     """Make fp16 inputs and outputs fp32, and integers int32.
 
-    Doubles stay, since rounding one can send it down another branch of a decision tree.
+    Doubles stay, since rounding one can send it down another branch of a decision tree. A model
+    that computes in doubles keeps int64 too: a feature may be a timestamp, and a label an id.
     """
     results = b.main.outputs
-    retype_interface(b, _in_32_bits)
+    has_doubles = any(x.dtype == F64 for node in b.main.walk() for x in node.operands)
+    kept = [I64] * has_doubles
+    retype_interface(b, lambda dtype: dtype if dtype in kept else _in_32_bits(dtype))
     for name, value in zip(ports.output_names, results, strict=True):
-        if value.dtype.kind in "iu" and not fits_type(value, I32):
+        if value.dtype.kind in "iu" and value.dtype not in kept and not fits_type(value, I32):
             site = value.node and value.node.site
             b.diagnostics.warn(
                 f"the {value.dtype} output `{name}` becomes int32, "

@@ -11,6 +11,7 @@ from onnxruntime import InferenceSession
 
 import ir2onnx
 from onnxgen.output import publish, writer
+from tests.support import classical as c
 from tests.support import networks
 from tests.support.front import COUNTER, EXAMPLES, bundle, colour_classifier, invoke, saved
 
@@ -199,3 +200,16 @@ def test_doubles_are_not_rounded_for_the_web():
     source = saved("m.relay", "def @main(%x: Tensor[(1), float64]) { greater(%x, 1f64) }")
     assert "to the CPU" in invoke("convert", source, "--target", "web").err
     assert ir2onnx.load("m.onnx")([1 + 1e-12])["output_0"].all()
+
+
+def test_a_classical_model_keeps_timestamps_and_ids_on_the_web():
+    source = c.classifier(400, c.linear([[1]], [-1.7e12]), [7, 5 * 10**9], {"x": c.INT})
+    assert invoke("convert", networks.saved(Path(), source), "--target", "web").status == 0
+    session = ir2onnx.load("m.onnx")
+    assert [session(x)["y"].item() for x in (16 * 10**11, 18 * 10**11)] == [7, 5 * 10**9]
+
+
+def test_verify_refuses_an_integer_that_the_web_cannot_take():
+    flags = ["--target", "web", "--input", "ids=1,2,5000000000", "--input", "bytes=1,2,3"]
+    result = invoke("verify", saved("m.relay", WIDE), *flags)
+    assert (result.status, "`ids` must be int32" in result.err) == (2, True)

@@ -98,7 +98,7 @@ def join_residual_at_rank_3(b: Builder, node: Node) -> Value | None:
     """
     x, y = node.operands
     rows = node.output.dims[0] if node.output.rank == 2 else None
-    if rows not in _ROWS_OF_SMALL_LAYERS or x.rank != 2 or y.rank != 2:
+    if rows not in _ROWS_OF_SMALL_LAYERS:
         return None
     if not (_closes_residual(x, y) or _closes_residual(y, x)):
         return None

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from irsource.errors import SourceError
-from onnxgen.ir.dtypes import F16, F32, I8, I16, I32, I64, U8, U32, U64
-from onnxgen.targets import early_opsets
+from onnxgen.ir.dtypes import BOOL, F16, F32, I8, I16, I32, I64, U8, U32, U64
+from onnxgen.targets import decompositions, early_opsets
 from tests.support.graphs import build, normal
 from tests.support.near_misses import agreeing_model, fires, near_misses
 
@@ -146,3 +146,29 @@ def test_what_an_opset_cannot_say_is_refused(graph, problem, hint):
 def test_each_target_has_its_opsets(target, opset):
     with pytest.raises(SourceError, match=f"--target {target} takes the opsets"):
         build(lambda b, x: x, normal(2), target=target, opset=opset)
+
+
+@pytest.mark.parametrize(
+    ("rule", "graph"),
+    [
+        (early_opsets.widen_small_integers, lambda b: b.Equal(b.example(3, dtype=BOOL), True)),
+        (
+            early_opsets.slice_computed_parts,
+            lambda b: b.multi("Split", b.example(3), [1, 2], outputs=2)[0],
+        ),
+        (
+            early_opsets.slice_computed_parts,
+            lambda b: b.multi("Split", b.example(4), outputs=2, num_outputs=2)[0],
+        ),
+        (
+            decompositions.search_backwards,
+            lambda b: b.ArgMax(b.parameter(99, 99), select_last_index=1),
+        ),
+        (
+            decompositions.transpose_blocks,
+            lambda b: b.SpaceToDepth(b.example(1, 1, 2, 2, dynamic=[0]), blocksize=2),
+        ),
+    ],
+)
+def test_near_misses(rule, graph):
+    assert not fires(rule, graph)

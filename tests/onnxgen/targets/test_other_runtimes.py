@@ -8,9 +8,9 @@ from onnx.reference.op_run import OpRun
 
 from onnxgen.ir.dtypes import I8, I32, U8
 from onnxgen.recipes.control_flow import loop
-from onnxgen.targets.other_runtimes import join_residual_at_rank_3
+from onnxgen.targets import other_runtimes
 from tests.support.graphs import build
-from tests.support.near_misses import fires_and_agrees, near_misses
+from tests.support.near_misses import fires, fires_and_agrees, near_misses
 
 BYTES = np.arange(-128, 128).astype(np.int8)
 OPTIONS = [{}, {"optimize": False}, {"opset": 17}]
@@ -132,4 +132,26 @@ def test_a_residual_around_small_layers_is_joined_at_rank_3(change):
         y = b.MatMul(y, b.parameter(hidden, 16)) if layers > 1 else y
         return b.Sub(shortcut(b, x), y)
 
-    assert fires_and_agrees(join_residual_at_rank_3, graph, **change) == (not change)
+    assert fires_and_agrees(other_runtimes.join_residual_at_rank_3, graph, **change) == (not change)
+
+
+@pytest.mark.parametrize(
+    ("rule", "graph"),
+    [
+        (
+            other_runtimes.flip_sign_by_adding,
+            lambda b: b.BitwiseXor(b.cast(b.constant(BYTES), U8), 128),
+        ),
+        (other_runtimes.wrap_before_narrowing, lambda b: b.cast(b.example(3), I8)),
+        (
+            other_runtimes.wrap_before_narrowing,
+            lambda b: b.cast(b.constant(np.arange(300), I32), I8),
+        ),
+        (
+            other_runtimes.pad_signed_bytes_as_int32,
+            lambda b: b.Pad(b.example(3, dtype=I8), [1, 1], mode="edge"),
+        ),
+    ],
+)
+def test_near_misses(rule, graph):
+    assert not fires(rule, graph)

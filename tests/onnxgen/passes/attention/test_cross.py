@@ -104,7 +104,9 @@ def test_each_form_is_regrouped(form, sizes):
 
 @pytest.mark.parametrize("form", [usual, heads_in_the_batch, neural_engine])
 @pytest.mark.parametrize(
-    "options", [{}, {"opset": 17}, {"target": "cuda"}, {"target": "coreml"}], ids=str
+    "options",
+    [{}, {"opset": 17}, *({"target": t} for t in ("cuda", "coreml", "web", "compat"))],
+    ids=str,
 )
 def test_each_target_regroups(form, options):
     assert is_regrouped(check(form, **options))

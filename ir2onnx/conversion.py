@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import onnx
@@ -144,6 +144,15 @@ def metadata_of(
     )
 
 
+def _repeatable_rounding(options: CompileOptions) -> AbstractContextManager[object]:
+    """NumPy's products vary in their last bit with the number of threads, and int8 codes would."""
+    if not options.quantize:
+        return nullcontext()
+    from threadpoolctl import threadpool_limits
+
+    return cast("AbstractContextManager[object]", threadpool_limits(1, "blas"))
+
+
 def convert_source(
     source: OpenSource,
     options: CompileOptions,
@@ -175,20 +184,22 @@ def convert_source(
                 hint="give the output another name, or move that file",
             )
     names = {program.function: path.name for program, path in zip(programs, paths, strict=True)}
-    results = [compile_source(each, options, diagnostics, progress) for each in sources]
+    with _repeatable_rounding(options):
+        results = [compile_source(each, options, diagnostics, progress) for each in sources]
     exports = {
         path: (result, metadata_of(each, options, result, names if others else None))
         for path, each, result in zip(paths, sources, results, strict=True)
     }
     progress("writing")
     try:
-        files = write_together(
-            exports,
-            partial(progress, "writing"),
-            sync=sync,
-            prefers_one_file=backend.prefers_one_file,
-            has_metadata_file=backend.has_metadata_file,
-        )
+        with _repeatable_rounding(options):  # Weights are computed as they are written.
+            files = write_together(
+                exports,
+                partial(progress, "writing"),
+                sync=sync,
+                prefers_one_file=backend.prefers_one_file,
+                has_metadata_file=backend.has_metadata_file,
+            )
     except OSError as error:
         error.filename = str(output)  # Rather than the draft beside it.
         raise

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
+from threadpoolctl import threadpool_limits
 
 import ir2onnx
 from tests.support import mil_files
@@ -84,6 +85,15 @@ def test_fp16_after_a_fusion_was_tried_and_declined():
     source, samples = saved("m.mil", decoder.text()), [decoder.feeds(0, n) for n in (3, 4)]
     options = {"target": "web", "precision": "fp16", "calibrate": samples}
     assert ir2onnx.verify(source, inputs=decoder.feeds(0, 5), **options)
+
+
+@pytest.mark.parametrize("calibrate", [None, "samples"])
+def test_the_number_of_threads_does_not_change_the_bytes(source, calibrate):
+    def converted(threads):
+        with threadpool_limits(threads):
+            return ir2onnx.convert(source, quantize="int8", calibrate=calibrate)
+
+    assert converted(1) == converted(2)
 
 
 def test_files_as_people_save_them(source):

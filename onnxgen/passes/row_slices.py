@@ -23,6 +23,8 @@ def slice_rows_earlier(b: Builder, node: Node) -> Value | None:
         return None
     if maker.op in TRAILING_AXES_NORMS and node[0].axis(maker.attrs.get("axis", -1)) == 0:
         return None
+    if any(x.rank == 2 and not isinstance(x.dims[0], int) for x in maker.operands):
+        return None  # At run time it may have one row, which broadcasts.
 
     def sliced(x: Value | None) -> Value | None:
         has_rows = x is not None and x.rank == 2 and x.dims[0] != 1

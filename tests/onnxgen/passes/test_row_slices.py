@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from onnxgen.building.builder import Builder
-from tests.support.graphs import Model, normal
+from tests.support.graphs import Model, build, normal
 from tests.support.transformers import layer_norm, weight
 
 X, GAIN = normal(9, 16), normal(16)
@@ -67,3 +67,8 @@ def test_operands_are_sliced_only_if_they_have_the_rows(shape):
     other = normal(*shape)
     _, result = compiled(lambda b, x: [b.slice(b.Sub(x, other), 0, 3, 5)])
     np.testing.assert_allclose(result, (X - other)[3:5], atol=1e-6)
+
+
+def test_an_operand_with_a_dynamic_number_of_rows_may_broadcast():
+    model = build(lambda b, x, y: b.slice(b.Sub(x, y), 0, 3, 5), X, X[:1], flexible=[1])
+    np.testing.assert_allclose(model(X, X[:1]), (X - X[:1])[3:5], atol=1e-6)

@@ -75,9 +75,9 @@ class HeadBases:
         `norms` are those of `output`'s weights for each input.
         """
         b = self._b
-        center = np.zeros(len(norms), F32) if channels is None else channels.mean.astype(F32)
-        sizes = self._output_norms(values) if channels is None else channels.deviation
-        scale = balancing_scale(sizes, norms)
+        center, scale = np.zeros(len(norms), F32), np.ones(len(norms), F32)
+        if channels:
+            center, scale = channels.mean.astype(F32), balancing_scale(channels.deviation, norms)
         self._change_result(values, center, scale, size)
         weight = outputs_first(b, output)
         shift = b.MatMul(weight, center)
@@ -94,11 +94,6 @@ class HeadBases:
         scale = balancing_scale(np.hypot(queries.mean, queries.deviation), keys.deviation)
         self._change_result(query_layer, np.zeros_like(scale), scale, size)
         self._change_result(key_layer, keys.mean.astype(F32), size / scale, size)
-
-    def _output_norms(self, layer: Node) -> Array:
-        weight = self._b.known(outputs_first(self._b, layer))
-        assert weight is not None
-        return np.asarray(np.linalg.norm(weight, axis=1))
 
     def _change_result(self, layer: Node, center: Array, scale: Array, size: int) -> None:
         """Make a Gemm give `(y - center) / scale`, rotated in blocks of `size`."""

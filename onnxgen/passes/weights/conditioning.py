@@ -84,16 +84,16 @@ def plain_conditioning(x: Value) -> Conditioning:
 
 
 def guessed_channels(x: Value) -> Channels | None:
-    """What a norm's parameters say of its result, taking each channel to be standard before."""
+    """What a norm's gains say of its result.
+
+    Its shifts are no guide to the means: centering by them cost Whisper and DINOv2 up to 2 dB.
+    """
     found = trace(x)
     norm = found.base.made_by(*TRAILING_AXES_NORMS)
     if norm is None or not found.view.is_reshape or norm[1].dims != x.dims[-1:]:
         return None
     gain = contents(norm[1])
-    shift = contents(norm[2]) if norm.optional(2) else np.zeros(1)
-    if gain is None or shift is None:
-        return None
-    return Channels(np.zeros(gain.shape) + shift, np.abs(gain))
+    return None if gain is None else Channels(np.zeros(gain.shape), np.abs(gain))
 
 
 def input_norms(weights: Sequence[Value]) -> Array:

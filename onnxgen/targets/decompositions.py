@@ -139,7 +139,7 @@ def crop_surplus_padding(b: Builder, node: Node) -> Outcome:
 
 
 def by_comparisons(b: Builder, node: Node) -> Value:
-    """A Clip, Max, Min or Sign of integers, from Less and Greater."""
+    """A Clip, Max, Min or Sign, from Less and Greater."""
     x, *others = node.operands
     if node.op == "Sign":
         return b.Sub(b.cast(b.Greater(x, 0), x.dtype), b.cast(b.Less(x, 0), x.dtype))

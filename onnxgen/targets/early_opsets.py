@@ -144,6 +144,12 @@ def compare_strictly(b: Builder, node: Node) -> Value:
     return b.Not(b.Less(x, y) if node.op == "GreaterOrEqual" else b.Greater(x, y))
 
 
+@rule("Clip")
+def clip_doubles_by_comparing(b: Builder, node: Node) -> Outcome:
+    """ONNX Runtime has no kernel for doubles at opset 11."""
+    return decompositions.by_comparisons(b, node) if node[0].dtype == F64 else None
+
+
 @rule("Pow")
 def raise_in_floats(b: Builder, node: Node) -> Outcome:
     x, exponent = node.operands
@@ -175,6 +181,7 @@ def select_bytes_as_floats(b: Builder, node: Node) -> Outcome:
 # Each list serves the opsets below its key.
 RULES_BEFORE: dict[int, list[Rule]] = {
     12: [
+        clip_doubles_by_comparing,
         compare_strictly,
         index_batch_too,
         raise_in_floats,

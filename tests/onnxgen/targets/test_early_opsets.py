@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from irsource.errors import SourceError
-from onnxgen.ir.dtypes import BOOL, F16, F32, I8, I16, I32, I64, U8, U32, U64
+from onnxgen.ir.dtypes import BOOL, F16, F32, F64, I8, I16, I32, I64, U8, U32, U64
 from onnxgen.targets import decompositions, early_opsets
 from tests.support.graphs import build, normal
 from tests.support.near_misses import agreeing_model, fires, near_misses
@@ -50,6 +50,7 @@ GRAPHS = {
     "dequantized layer": dequantized_layer,
     "integers in order": lambda b: b.LessOrEqual(b.example(9, dtype=I32), 1),
     "floats in order": lambda b: b.GreaterOrEqual(b.Sqrt(b.Floor(b.example(9))), 1),
+    "clipped doubles": lambda b: b.Clip(b.example(9, dtype=F64), -0.5, 0.25),
     "integer power": lambda b: b.Pow(b.example(9, dtype=I32), b.constant(3, I32)),
     "power by an integer": lambda b: b.Pow(b.example(9), b.constant(3, I64)),
     "integer maximum": lambda b: b.Max(b.example(9, dtype=I32), b.example(9, dtype=I32)),
@@ -123,6 +124,14 @@ def test_only_small_integers_are_widened(change):
         return b.Add(b.example(3, dtype=dtype), 1)
 
     assert fires(early_opsets.widen_small_integers, graph, **change) == (not change)
+
+
+@near_misses({"dtype": F32})
+def test_only_a_clip_of_doubles_is_decomposed(change):
+    def graph(b, dtype=F64):
+        return b.Clip(b.example(3, dtype=dtype), 0, 1)
+
+    assert fires(early_opsets.clip_doubles_by_comparing, graph, **change) == (not change)
 
 
 def volume_sample(b, x):

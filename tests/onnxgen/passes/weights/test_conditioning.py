@@ -68,7 +68,7 @@ NORMALIZED = layer_norm(X) * GAIN + SHIFT
 
 @TARGETS
 @pytest.mark.parametrize("has_residual", [False, True])
-def test_the_parameters_of_a_norm_stand_in_for_samples(target, has_residual):
+def test_the_gains_of_a_norm_stand_in_for_samples(target, has_residual):
     def block(b, x):
         normalized = b.LayerNormalization(x, GAIN, SHIFT)
         return [b.MatMul(normalized, SMALL_WHERE_LARGE), normalized][: 1 + has_residual]
@@ -77,7 +77,7 @@ def test_the_parameters_of_a_norm_stand_in_for_samples(target, has_residual):
     results = model(X) if has_residual else [model(X), NORMALIZED]
     assert snr(results[0], NORMALIZED @ SMALL_WHERE_LARGE) > 36
     np.testing.assert_allclose(results[1], NORMALIZED, rtol=1e-4, atol=1e-3)
-    assert model.ops["Add"] - (target == "portable") == has_residual
+    assert model.ops["Mul"] - 2 * (target == "portable") == has_residual  # Else the norm takes it.
 
 
 @TARGETS

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
+import numpy as np
 import onnx
 import onnxruntime
 from onnx import NodeProto, TensorProto, numpy_helper
@@ -24,6 +26,7 @@ from irsource.frontend import Site, state_output
 from irsource.paths import native_path
 from irsource.split_states import SplitState, split_arrays
 from onnxgen.output.export import flat_name
+from onnxgen.passes.constant_folding import NODE_BYTES
 from onnxgen.passes.weights.matmul_nbits import INT8_ACTIVATIONS
 
 _NODE_NAME = re.compile(r"(.*):\d+(?:#\d+)?", re.DOTALL)
@@ -34,6 +37,8 @@ _EXACT = {
 }
 _QUANTIZERS = {"QLinearConv", "QLinearMatMul", "QuantizeLinear"}
 _FATAL_ONLY = 4
+# Up to this many scales are stored in fp32, since a Cast would take as many bytes as it saves.
+_MOST_WIDENED = NODE_BYTES // 2
 # The source rounds each `code * scale` to fp16, and MatMulNBits does not: about 73 dB a layer.
 PACKED_FP32 = Precision("fp32", noise=2.0**-13, min_snr=50, floor_snr=35, operator_snr=60)
 # How many decibels one input may fall below what the held-out samples reached together. Made-up
@@ -133,7 +138,15 @@ class Model:
         for name in names:
             names += self.producers[name].input if name in self.producers else []
         stored = (self.initializers[name] for name in names if name in self.initializers)
-        return any(tensor.data_type == TensorProto.FLOAT16 for tensor in stored)
+        return any(map(self._holds_halves, stored))
+
+    def _holds_halves(self, tensor: TensorProto) -> bool:
+        """Whether a tensor is fp16, or so small that the compiler stored it widened from that."""
+        if tensor.data_type != TensorProto.FLOAT or math.prod(tensor.dims) > _MOST_WIDENED:
+            return bool(tensor.data_type == TensorProto.FLOAT16)
+        values = self.weight(tensor.name)
+        with np.errstate(over="ignore"):
+            return np.array_equal(values.astype(np.float16), values)
 
     def half_values(self, names: set[str], assumed: Callable[[], set[str]]) -> set[str]:
         """Return which of these source values the model computes in fp16.

@@ -35,6 +35,15 @@ def test_it_passes_at_its_own_precision(source, quantize, precision):
     assert f" in {precision} on cpu" in result.out
 
 
+def test_a_layer_whose_few_scales_are_stored_in_fp32_passes(tmp_path):
+    small = Quantized((32, 128), (32, 4), dtype=np.float16)
+    codes = small.codes.view(np.uint8).reshape(-1, 2) & 15
+    weights = mil_files.weight_file(("int4", codes[:, 0] | codes[:, 1] << 4), ("fp16", small.scale))
+    layer = LAYER.replace("[128,", "[32,").replace("[2, 128]", "[2, 32]").replace("8320", "2176")
+    text = mil_files.text("tensor<fp32, [2, 128]> x", layer)
+    assert ir2onnx.verify(mil_files.compiled(tmp_path, text, weights))
+
+
 @pytest.mark.parametrize(("budget", "count"), [(driver.KEPT_WEIGHT_BYTES, 1), (1000, 2)])
 def test_the_interpreter_decompresses_a_weight_once(source, monkeypatch, budget, count):
     calls, in_blocks = [], compression._in_blocks

@@ -9,7 +9,6 @@ from onnxgen.building.builder import Builder
 from onnxgen.ir.dtypes import F32, STRING
 from onnxgen.ir.graph import Node
 from onnxgen.recipes.arithmetic import EXACT_IN_FP32
-from onnxgen.recipes.windows import pad_spatial
 from onnxgen.rewriting.driver import Rewriter
 from onnxgen.rewriting.rules import Outcome, Rule, rule
 from onnxgen.semantics.accessors import conv_attributes
@@ -37,24 +36,29 @@ def clip_from_above(b: Builder, node: Node) -> Outcome:
 
 
 @float_rule("AveragePool")
-def pad_unevenly_before_pool(b: Builder, node: Node) -> Outcome:
-    """Move padding that differs between the two ends into a Pad, and correct the divisors."""
-    x, window, attrs = node[0], conv_attributes(node), dict(node.attrs)
+def convolve_uneven_average(b: Builder, node: Node) -> Outcome:
+    """Average by a depthwise Conv where the padding differs between the two ends.
+
+    onnx2torch takes no such pool, and Rockchip's compiler fails on a Pad before a pool.
+    """
+    x, window, attrs = node[0], conv_attributes(node), node.attrs
     before, after = window.pads[: x.rank - 2], window.pads[x.rank - 2 :]
     if before == after or attrs.get("ceil_mode") or set(window.dilations) != {1}:
         return None
     sizes, counts = ([n for n in y.dims[2:] if isinstance(n, int)] for y in (x, node.output))
-    counts_padding = attrs.pop("count_include_pad", 0)
+    counts_padding = attrs.get("count_include_pad")
     if not counts_padding and len(sizes) < len(before):
         return None
-    del attrs["pads"]
-    # A fill of -0.0 keeps ONNX Runtime from merging the Pad back.
-    padded = pad_spatial(b, x, before, after, b.constant(np.array(-0.0, x.dtype)))
-    y = b.refine(b.AveragePool(padded, **attrs), node.output.dims)
+    channels, kernel = x.dims[1], attrs["kernel_shape"]
+    if not isinstance(channels, int):
+        return None
+    weight = b.constant(np.full([channels, 1, *kernel], 1 / np.prod(kernel)), x.dtype)
+    y = b.Conv(x, weight, group=channels, pads=window.pads, strides=window.strides)
+    y = b.refine(y, node.output.dims)
     if counts_padding:
         return y
     factors = np.ones(())
-    axes = zip(sizes, counts, attrs["kernel_shape"], window.strides, before, strict=True)
+    axes = zip(sizes, counts, kernel, window.strides, before, strict=True)
     for size, count, taps, stride, pad in axes:
         starts = np.arange(count) * stride - pad
         inside = np.minimum(starts + taps, size) - np.maximum(starts, 0)
@@ -81,7 +85,7 @@ def finish(rewriter: Rewriter, int8: bool) -> None:
 RULES: list[Rule] = [
     clip_from_above,
     clip_integers_as_floats,
-    pad_unevenly_before_pool,
+    convolve_uneven_average,
     decompositions.crop_surplus_padding,
     decompositions.hard_sigmoid,
     decompositions.hard_swish,

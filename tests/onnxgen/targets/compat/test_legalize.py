@@ -15,14 +15,20 @@ def pool(b, pads=(0, 1, 2, 1), dynamic=(), **attrs):
     return b.AveragePool(x, kernel_shape=[3, 2], strides=[2, 1], pads=list(pads), **attrs)
 
 
-@near_misses({"pads": (1, 1, 1, 1)}, {"ceil_mode": 1}, {"dilations": [2, 1]}, {"dynamic": [2]})
-def test_uneven_padding_leaves_the_pool(change):
-    assert fires(legalize.pad_unevenly_before_pool, pool, **change) == (not change)
+@near_misses(
+    {"pads": (1, 1, 1, 1)},
+    {"ceil_mode": 1},
+    {"dilations": [2, 1]},
+    {"dynamic": [2]},
+    {"dynamic": [1]},
+)
+def test_an_unevenly_padded_average_is_a_convolution(change):
+    assert fires(legalize.convolve_uneven_average, pool, **change) == (not change)
 
 
 @pytest.mark.parametrize("change", [{}, {"count_include_pad": 1, "dynamic": [2]}])
 def test_the_pool_keeps_its_divisors(change):
-    assert fires_and_agrees(legalize.pad_unevenly_before_pool, pool, **change)
+    assert fires_and_agrees(legalize.convolve_uneven_average, pool, **change)
 
 
 @pytest.mark.parametrize(

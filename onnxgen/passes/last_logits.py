@@ -38,6 +38,8 @@ def position_axes(graph: Graph, outputs: Mapping[str, Value]) -> dict[str, int]:
         has_batch = logits.rank != 2 or (1, logits.dims[0]) not in token_shapes
         longer = [axis for axis in range(has_batch, logits.rank) if logits.dims[axis] != 1]
         axes = [axis for axis in longer if _comes_from_layer(logits, _Positions(axis), DEEPEST)]
+        if _is_sequence_first(graph, logits):
+            longer, axes = [0, *longer], [0] * _comes_from_layer(logits, _Positions(0), DEEPEST)
         if len(longer) > 1 and len(axes) != 1:
             raise SourceError(
                 f"--last-logits finds no output layer that computes `{name}` {show(logits.dims)} "
@@ -47,6 +49,13 @@ def position_axes(graph: Graph, outputs: Mapping[str, Value]) -> dict[str, int]:
         if len(longer) > 1:
             found[name] = axes[0]
     return found
+
+
+def _is_sequence_first(graph: Graph, logits: Value) -> bool:
+    """Whether attention shows the logits to be [positions, batch, vocabulary]."""
+    scores = (node[0] for node in graph.walk() if node.op == "Softmax" and node[0].rank > 2)
+    queries = {x.dims[-2] for x in scores if x.dims != logits.dims}
+    return logits.rank == 3 and logits.dims[0] in queries - {1} and logits.dims[1] not in queries
 
 
 def keep_last_logits(b: Builder, outputs: Mapping[str, Value]) -> dict[str, Value]:

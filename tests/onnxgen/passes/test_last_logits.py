@@ -61,6 +61,14 @@ def test_logits_without_a_batch_axis_are_cut_only_for_one_sequence():
     assert not position_axes(b.main, {"y": linear(b, b.reduce("ReduceMean", x, [1], False))})
 
 
+@pytest.mark.parametrize("batch", [1, 3])
+@pytest.mark.parametrize(("order", "axis"), [([0, 1, 2], 1), ([1, 0, 2], 0)])
+def test_attention_shows_which_axis_has_the_positions(batch, order, axis):
+    b, x = embedded(batch)
+    attended = b.MatMul(b.Softmax(b.MatMul(x, b.swap_last_axes(x))), x)
+    assert position_axes(b.main, {"y": linear(b, b.transpose(attended, order))}) == {"y": axis}
+
+
 def test_parts_of_the_vocabulary_are_found_by_name():
     b, x = embedded()
     outputs = {name: b.MatMul(x, normal(WIDTH, 6)) for name in ("logits1", "logits2", "keys")}

@@ -11,10 +11,11 @@ from irsource.split_states import SplitState
 from onnxgen.building.builder import Builder
 from onnxgen.calibration.calibrator import Accuracy, Calibrator
 from onnxgen.calibration.samples import Samples
-from onnxgen.ir.graph import Value
+from onnxgen.ir.graph import Node, Value
 from onnxgen.options import CompileOptions, Precision
 from onnxgen.output.export import Export, export
 from onnxgen.passes.integer.stage import FUSION
+from onnxgen.passes.precision.int8_planning import BalancedScores
 from onnxgen.passes.states.parts import Ports
 from onnxgen.passes.weights.report import Gain, LoadMemory, Packing, load_memory
 from onnxgen.pipeline import Compilation, backend_of, run_stages
@@ -47,6 +48,11 @@ class Compiled(Export):
     label_indices: dict[str, tuple[str, ...]]
 
 
+def _fusion_of(node: Node) -> str | None:
+    is_int8_attention = node.op == "Scan" and isinstance(node.calibration, BalancedScores)
+    return "attention" if is_int8_attention else FUSIONS.get(without_domain(node.op))
+
+
 @rare_collections()
 def compile_graph(
     b: Builder,
@@ -69,7 +75,7 @@ def compile_graph(
     states = ports.finish()
     exported = export(graph, ports.output_names, done.opset)
     # Fused operators with exact types are the fallbacks of others, which are counted already.
-    kinds = (FUSIONS.get(without_domain(node.op)) for node in graph.walk() if not node.exact_types)
+    kinds = (_fusion_of(node) for node in graph.walk() if not node.exact_types)
     counts = Counter(kind for kind in kinds if kind) + Counter({FUSION: done.integers.layers})
     fusions = dict(sorted(counts.items()))
     return Compiled(

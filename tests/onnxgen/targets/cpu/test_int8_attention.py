@@ -22,6 +22,7 @@ def test_long_attention_multiplies_queries_and_keys_in_int8(length, batch, opset
         block.biases[index][7] *= factor
     model = calibrated(block, x, opset=opset)
     assert (model.ops["Scan"], model.ops["Softmax"]) == (1, 3)
+    assert model.compiled.fusions["attention"] == 1
     assert snr(model(x), block.expected(x)) > 40
 
 

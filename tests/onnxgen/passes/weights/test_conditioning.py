@@ -2,9 +2,11 @@ import numpy as np
 import pytest
 
 from onnxgen.passes.weights import conditioning
+from onnxgen.passes.weights.conditioning import guessed_channels
 from onnxgen.passes.weights.rotation import rotation, rotation_size
 from tests.support.compressed import Quantized, linear
 from tests.support.graphs import build, normal
+from tests.support.near_misses import ExampleBuilder, near_misses
 from tests.support.transformers import layer_norm, samples, snr, weight, with_outliers
 
 X, WEIGHT, BIAS = normal(24, 128), weight(128, 160), normal(160)
@@ -134,3 +136,13 @@ def test_slices_of_one_packed_weight_are_each_fitted_to_their_own_input():
     model = build(cross, X, quantize="int8", calibrate=samples(24, 128), min_snr=1)
     assert snr(model(X)[1], X @ packed.dense[160:].T) > 35
     assert model.file_bytes < 1.4 * packed.dense.size
+
+
+def normalized(b, transposed=False, width=8):
+    x = b.LayerNormalization(b.example(8, 8), b.parameter(8))
+    return b.reshape(b.swap_last_axes(x) if transposed else x, [1, 64 // width, width])
+
+
+@near_misses({"transposed": True}, {"width": 16})
+def test_the_last_axis_must_still_be_that_of_the_norm(change):
+    assert (guessed_channels(normalized(ExampleBuilder(), **change)) is None) == bool(change)

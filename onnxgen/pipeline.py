@@ -229,6 +229,7 @@ def choose_precision(c: Compilation) -> None:
     observe = c.calibrator.observe if c.calibrator else None
     groups: list[LayerGroup] = []
     if observe and c.fits_convolutions:
+        c.optimize(*c.backend.before_calibration)
         groups += plan_convolutions(c.b.main, observe)
     if c.quantizes:
         attentions = [node for node in c.b.main.nodes if c.backend.runs_int8_scores(node)]

@@ -9,6 +9,7 @@ from onnxgen.analysis.cells import Cell
 from onnxgen.building.builder import Builder
 from onnxgen.ir.graph import Graph, Node
 from onnxgen.options import Precision
+from onnxgen.passes.images import BEFORE_ENLARGING
 from onnxgen.passes.states.parts import Ports
 from onnxgen.passes.weights.matmul_nbits import BlockKernels
 from onnxgen.rewriting.driver import Rewriter
@@ -45,6 +46,8 @@ class Backend:
     runs_cell: Callable[[Cell], bool] = lambda cell: True
     # Runs before biases and scales are folded into Gemm and Conv.
     before_layers: Rounds = ()
+    # Runs before convolutions are calibrated, after which no rule can take work from them.
+    before_calibration: Rounds = (BEFORE_ENLARGING,)
     # Runs on the attention pseudo-op, whose projections are single nodes by then.
     before_attention: Rounds = ()
     # Runs on attention over split states.

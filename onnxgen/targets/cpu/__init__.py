@@ -44,6 +44,7 @@ def backend(options: CompileOptions, int8: bool) -> Backend:
     int8_kernels = [attention_with_int8_scores] if int8 else []
     return Backend(
         before_layers=[[*CANONICAL, *stft.RULES]],
+        before_calibration=[[nchwc.convolve_enlarged_parts_apart, *images.BEFORE_ENLARGING]],
         before_attention=[
             [attend_before_blending, attend_to_transposed_cache],
             [defer_value_bias] if keeps_float_weights else [],

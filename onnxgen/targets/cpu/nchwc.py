@@ -11,7 +11,8 @@ from onnxgen.building.builder import Builder
 from onnxgen.ir.dims import Dim, at_least, at_most
 from onnxgen.ir.dtypes import F32
 from onnxgen.ir.graph import Node, Value
-from onnxgen.rewriting.rules import rule
+from onnxgen.passes.convolution import is_pointwise
+from onnxgen.rewriting.rules import Outcome, rule
 from onnxgen.semantics.accessors import conv_attributes
 from onnxgen.targets.cpu.channel_padding import PER_CHANNEL_ARITHMETIC, is_plain_convolution
 
@@ -90,6 +91,14 @@ def convolve_parts_apart(b: Builder, node: Node) -> Value | None:
         share = b.Conv(part, b.slice(node[1], 1, *ends), bias, **node.attrs)
         total = b.Add(total, share) if total else share
     return total
+
+
+@rule("Conv")
+def convolve_enlarged_parts_apart(b: Builder, node: Node) -> Outcome:
+    """Split a 1x1 Conv of upsampled parts, so that each share can move above its Resize."""
+    joined = node[0].made_by("Concat")
+    is_enlarged = joined is not None and any(part.made_by("Resize") for part in joined.operands)
+    return convolve_parts_apart.function(b, node) if is_enlarged and is_pointwise(node) else None
 
 
 def _layer_behind(result: Value) -> Node | None:

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from onnx.shape_inference import infer_shapes
 
 from tests.support.calibrated import CHANNELS, SHAPE, between_layers, calibrated, conv
 from tests.support.graphs import normal
@@ -33,6 +34,21 @@ NETWORKS = {
 @cases(NETWORKS)
 def test_only_runs_that_pay_are_quantized(case):
     assert kernels(calibrated(case[0]))["QLinearConv"] == case[1]
+
+
+@pytest.mark.parametrize(("size", "enlarged_channels"), [(1, 16), (3, CHANNELS)])
+def test_channels_are_mixed_before_they_are_enlarged(size, enlarged_channels):
+    """As in a segmentation head, where that saves more than int8 does."""
+
+    def graph(b, x):
+        small = b.MaxPool(x, kernel_shape=[2, 3], strides=[2, 3])
+        large = b.Resize(small, None, None, b.sizes(x.dims), mode="linear")
+        return conv(b, b.concat([conv(b, x), b.refine(large, x.dims)], 1), 16, size)
+
+    model = calibrated(graph).compiled.model
+    shapes = {v.name: v.type.tensor_type.shape for v in infer_shapes(model).graph.value_info}
+    (resize,) = (node for node in model.graph.node if node.op_type == "Resize")
+    assert shapes[resize.input[0]].dim[1].dim_value == enlarged_channels
 
 
 def test_a_layer_that_the_samples_never_excite_stays_in_float():

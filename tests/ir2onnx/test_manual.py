@@ -160,7 +160,7 @@ def test_checking_models_in_ci():
 
 def test_dynamic_dimensions(classifier):
     follow("sizes.md")
-    assert ir2onnx.load("resnet50.onnx").inputs["image"].shape == (None, 3, 224, 224)
+    assert ir2onnx.load("batched.onnx").inputs["image"].shape == (None, 3, 224, 224)
 
 
 def test_commands():

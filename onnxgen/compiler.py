@@ -70,7 +70,8 @@ def compile_graph(
     rewriter = Rewriter(b, options.rewrite_limit)
     ports = Ports(graph, list(outputs))
     done = Compilation(rewriter, options, backend_of(options), ports)
-    done.calibrator = calibrator = Calibrator(done, samples) if samples else None
+    is_lossy = done.quantizes or done.precision == "fp16"
+    done.calibrator = calibrator = Calibrator(done, samples) if samples and is_lossy else None
     run_stages(done)
     states = ports.finish()
     exported = export(graph, ports.output_names, done.opset)

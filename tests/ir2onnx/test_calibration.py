@@ -96,6 +96,12 @@ def test_the_number_of_threads_does_not_change_the_bytes(source, calibrate):
     assert converted(1) == converted(2)
 
 
+def test_a_target_without_int8_reports_no_accuracy(source):
+    document = invoke("convert", source, *INT8, "--target", "web", "--json").document
+    assert document["accuracy"] is None
+    assert "was not applied" in document["warnings"][0]["message"]
+
+
 def test_files_as_people_save_them(source):
     clean = ir2onnx.convert(source, quantize="int8", calibrate="samples")
     saved("samples/.DS_Store", "\0")

@@ -17,6 +17,8 @@ OLDEST: Release = (1, 20)
 # 1.23.0 is never named, because its attention returns garbage for grouped heads.
 _RELEASE_1_23: Release = (1, 23, 1)
 _OPSETS = {22: (1, 21), 23: _RELEASE_1_23, 24: (1, 24)}
+# By opset and standard operator: the release whose kernel first loads, where that is a later one.
+_LATE_KERNELS: dict[tuple[int, str], Release] = {(23, "QuantizeLinear"): (1, 24)}
 _OLDEST_OPSET_FLAG = "--opset 21"
 _STANDARD_OPERATORS_FLAG = "--target portable"
 _ARITHMETIC = {
@@ -70,14 +72,16 @@ def release_text(release: Release) -> str:
 def requirement_of(model: ModelProto, oldest: Release = OLDEST) -> Requirement:
     """Find the release that a model needs. `oldest` is what its target needs in any case."""
     opset = next((entry.version for entry in model.opset_import if not entry.domain), 0)
-    needs: set[tuple[Release, str | None]] = {(oldest, None), *_needs(model.graph, {})}
+    needs: set[tuple[Release, str | None]] = {(oldest, None), *_needs(model.graph, {}, opset)}
     needs.add((_OPSETS.get(opset, oldest), _OLDEST_OPSET_FLAG))
     floor = max(release for release, flag in needs if not flag)
     flags = sorted({flag for release, flag in needs if flag and release > floor})
     return Requirement(max(release for release, _ in needs), tuple(flags), floor)
 
 
-def _needs(graph: GraphProto, types: dict[str, int]) -> Iterator[tuple[Release, str | None]]:
+def _needs(
+    graph: GraphProto, types: dict[str, int], opset: int
+) -> Iterator[tuple[Release, str | None]]:
     types |= {tensor.name: tensor.data_type for tensor in graph.initializer}
     for value in (*graph.input, *graph.value_info, *graph.output):
         types[value.name] = value.type.tensor_type.elem_type
@@ -89,9 +93,11 @@ def _needs(graph: GraphProto, types: dict[str, int]) -> Iterator[tuple[Release, 
             yield release, flag
         if node.domain:
             yield from ((release, flag) for release in _contrib_releases(node))
+        elif late := _LATE_KERNELS.get((opset, node.op_type)):
+            yield late, _OLDEST_OPSET_FLAG
         for attribute in node.attribute:
             if attribute.HasField("g"):
-                yield from _needs(attribute.g, types)
+                yield from _needs(attribute.g, types, opset)
         # The results of constant nodes are not declared.
         types.setdefault(node.output[0], _result_type(node, types))
 

@@ -161,7 +161,12 @@ def row_scales(b: Builder, x: Value, lowest: int, highest: int) -> Value:
 
 
 def quantize_rows(b: Builder, matrix: Value, scales: Value, zero_point: np.integer) -> Value:
-    """The codes of a matrix, with a scale for each row. By column would be 240 times slower."""
+    """The codes of a matrix, with a scale for each row. By column would be 240 times slower.
+
+    This is ONNX Runtime's own operator, since 1.23 cannot load the standard one at opset 23.
+    """
     zero_points = b.full(b.Shape(scales), int(zero_point), zero_point.dtype)
+    inputs = [matrix, scales, b.refine(zero_points, scales.dims)]
+    result = (zero_point.dtype, matrix.dims)
     with b.exact_types():  # Rules take this operator to have one scale.
-        return b.QuantizeLinear(matrix, scales, b.refine(zero_points, scales.dims), axis=0)
+        return b.append(f"{CONTRIB}QuantizeLinear", inputs, [result], {"axis": 0})[0]

@@ -2,6 +2,7 @@
 
 import onnx
 import pytest
+from onnx.parser import parse_model
 
 from onnxgen.targets.releases import Requirement, requirement_of
 from tests.support.front import EXAMPLES, invoke
@@ -36,3 +37,12 @@ def test_convert_names_the_release_and_a_flag_that_works(tmp_path):
     assert "Runtime 1.23.1 or later; for 1.20, convert with --opset 21\n" in invoke(*words).out
     assert "ONNX Runtime 1.32 or later\n" in invoke(*words, "--target", "cuda").out
     assert "ONNX Runtime 1.20 or later\n" in invoke(*words, "--opset", 21).out
+
+
+@pytest.mark.parametrize(("opset", "release"), [(21, (1, 20)), (23, (1, 24))])
+def test_quantize_linear_needs_a_later_release_at_opset_23(opset, release):
+    model = parse_model(
+        f'<ir_version: 10, opset_import: ["": {opset}]>'
+        "g (float[2] x, float s) => (uint8[2] y) { y = QuantizeLinear(x, s) }"
+    )
+    assert requirement_of(model).release == release

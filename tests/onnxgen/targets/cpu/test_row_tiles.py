@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from ir2onnx.sessions.runtime import RELEASE
 from tests.support.graphs import build, normal
 from tests.support.transformers import layer_norm, snr, weight
 
@@ -83,6 +84,8 @@ BLOCKS = {
 @pytest.mark.parametrize("name", BLOCKS)
 def test_only_what_works_row_by_row_goes_into_a_tile(name):
     tiled, function = BLOCKS[name]
+    if name == "a gain for each row" and RELEASE < (1, 24):
+        pytest.skip("this release has no such layer norm")
     model = quantized(function, X)
     assert model.ops["Scan"] == tiled
     assert snr(model(X), build(function, X)(X)) > 28
